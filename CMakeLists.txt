@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(strop VERSION 0.1.0 LANGUAGES CXX)
+
+option(STROP_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(STROP_PYTHON "Build the Python module" ON)
+set(STROP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cc)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+add_library(strop_core STATIC ${library_sources})
+target_include_directories(strop_core PUBLIC src)
+target_link_libraries(strop_core PUBLIC strop_dependencies)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
+if(cli_sources)
+  include(cmake/program.cmake)
+endif()
+if(STROP_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+  add_subdirectory(python)
+endif()
+if(STROP_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

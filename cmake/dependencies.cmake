@@ -1,0 +1,16 @@
+find_package(Threads REQUIRED)
+find_package(PkgConfig)
+if(PkgConfig_FOUND)
+  pkg_check_modules(LIBRARIES IMPORTED_TARGET fmt libhwy libxxhash libzip stb nlohmann_json CLI11)
+endif()
+find_path(PROTOZERO_INCLUDE protozero/pbf_reader.hpp)
+
+if(NOT LIBRARIES_FOUND OR NOT PROTOZERO_INCLUDE)
+  file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/packages.txt packages)
+  list(JOIN packages " " packages)
+  message(FATAL_ERROR "A library is missing. This installs them all:\n  sudo apt-get install ${packages}")
+endif()
+
+add_library(strop_dependencies INTERFACE)
+target_include_directories(strop_dependencies SYSTEM INTERFACE ${PROTOZERO_INCLUDE})
+target_link_libraries(strop_dependencies INTERFACE PkgConfig::LIBRARIES Threads::Threads)

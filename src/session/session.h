@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/trace.h"
+#include "graph/model.h"
+
+namespace strop {
+
+struct SessionOptions {
+  /// 0 takes every core that the process may use.
+  int threads = 0;
+  std::string device = "cpu";
+  std::string precision = "f32";
+  /// Off, the model runs as it was written, with no rewrite. Verification runs the original so.
+  bool simplify = true;
+  /// Runs every node with its reference kernel, in double precision. Slow; it is what fast kernels are judged by.
+  bool reference_only = false;
+};
+
+/// A model that is ready to run. It owns its weights, and any number of threads may run it at once.
+class Session {
+ public:
+  explicit Session(const std::string& path, const SessionOptions& options = {});
+  explicit Session(Model model, const SessionOptions& options = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  /// What a trace's origins point into.
+  const std::vector<SourceNode>& source_nodes() const;
+  int threads() const;
+
+  /// Takes inputs in the order of `inputs()`; an empty tensor stands for an input's default. Returns outputs in the
+  /// order of `outputs()`, and they share memory with nothing. A `CancelScope` stops the run.
+  std::vector<Tensor> run(std::span<const Tensor> inputs, Trace* trace = nullptr) const;
+  std::vector<Tensor> run(std::span<const NamedTensor> inputs, Trace* trace = nullptr) const;
+  /// The position of an input. Fails on an unknown name, and lists the known ones.
+  size_t input_index(std::string_view name) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// The instruction set that the CPU kernels use here, such as `AVX3`.
+std::string cpu_instruction_set();
+/// Measures the f32 FLOP/s of one core, on a loop of independent multiply-adds.
+double measure_peak_flops();
+
+}  // namespace strop

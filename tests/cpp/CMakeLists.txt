@@ -1,0 +1,19 @@
+find_package(GTest REQUIRED)
+
+# One program for each folder. Code that they share is in support/.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC strop_core GTest::gmock GTest::gtest_main)
+target_compile_options(test_support PUBLIC -O0)
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
+foreach(source IN LISTS test_sources)
+  cmake_path(GET source PARENT_PATH folder)
+  if(NOT TARGET ${folder}_test)
+    add_executable(${folder}_test)
+    target_link_libraries(${folder}_test PRIVATE test_support)
+    add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
+  endif()
+  target_sources(${folder}_test PRIVATE ${source})
+endforeach()
