@@ -1,0 +1,51 @@
+"""Published networks that run in one pass."""
+
+from typing import Any
+
+import timm
+import torch
+import transformers
+from torch import Tensor
+
+from bench.suite.model import Model
+from bench.suite.networks.adapter import Adapter
+
+
+def load(auto_class: Any, model: Model) -> Any:
+    return auto_class.from_pretrained(model.weights, dtype=torch.float32)
+
+
+def by_keyword(model: Model, network: Any) -> Adapter:
+    """For a network whose arguments and results have the catalogue's names."""
+
+    def call(inputs: dict[str, Tensor]) -> list[Tensor]:
+        result = network(**inputs)
+        return [result[name] for name in model.outputs]
+
+    return Adapter(model, network, call)
+
+
+def timm_classifier(model: Model) -> Adapter:
+    network = timm.create_model(f"hf-hub:{model.weights}", pretrained=True)
+    return Adapter(model, network, lambda inputs: [network(inputs["image"])])
+
+
+def image_classifier(model: Model) -> Adapter:
+    network = load(transformers.AutoModelForImageClassification, model)
+    return Adapter(model, network, lambda inputs: [network(inputs["image"]).logits])
+
+
+def text_encoder(model: Model) -> Adapter:
+    return by_keyword(model, load(transformers.AutoModel, model))
+
+
+def encoder_half(model: Model) -> Adapter:
+    return by_keyword(model, load(transformers.AutoModel, model).get_encoder())
+
+
+def detector(model: Model) -> Adapter:
+    return by_keyword(model, load(transformers.AutoModelForObjectDetection, model))
+
+
+def speech_recogniser(model: Model) -> Adapter:
+    return by_keyword(model, load(transformers.AutoModelForCTC, model))
