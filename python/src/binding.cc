@@ -1,0 +1,72 @@
+#include "binding.h"
+
+#include "base/cancel.h"
+#include "base/trace.h"
+#include "io/onnx.h"
+
+namespace strop::python {
+namespace {
+
+constexpr int64_t kSignalPollNs = 50'000'000;
+
+}  // namespace
+
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+nb::str to_str(std::string_view text) {
+  return nb::borrow<nb::str>(
+      checked(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape")));
+}
+
+std::string from_str(nb::handle text) {
+  if (PyUnicode_Check(text.ptr())) {
+    return from_str(checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
+  }
+  if (!PyBytes_Check(text.ptr())) fail("expected a string, but got {}", Py_TYPE(text.ptr())->tp_name);
+  return {PyBytes_AS_STRING(text.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(text.ptr()))};
+}
+
+std::string to_path(nb::handle path) {
+  PyObject* bytes = nullptr;
+  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&bytes)) == 0) throw nb::python_error();
+  return from_str(nb::steal(bytes));
+}
+
+int to_threads(nb::handle threads) {
+  int count = 0;
+  if (!threads.is_none() && (!nb::try_cast(threads, count) || count < 1)) {
+    fail("threads must be a positive integer or None, not {}", from_str(nb::repr(threads)));
+  }
+  return count;
+}
+
+std::function<Model()> model_reader(nb::handle source) {
+  if (!PyBytes_Check(source.ptr())) return [path = to_path(source)] { return read_model(path); };
+  const std::string_view bytes(PyBytes_AS_STRING(source.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(source.ptr())));
+  return [bytes] { return parse_model(bytes, nullptr); };
+}
+
+void run_interruptibly(const std::function<void()>& work) {
+  const CancelScope scope([next_poll = int64_t{0}, raised = false]() mutable {
+    const int64_t now = now_ns();
+    if (raised || now < next_poll) return raised;
+    // The first call only starts the clock, so that a short run never waits for the GIL.
+    if (next_poll != 0) {
+      const nb::gil_scoped_acquire gil;
+      raised = PyErr_CheckSignals() != 0;
+    }
+    next_poll = now + kSignalPollNs;
+    return raised;
+  });
+  try {
+    const nb::gil_scoped_release released;
+    work();
+  } catch (const Cancelled&) {
+    throw nb::python_error();
+  }
+}
+
+}  // namespace strop::python

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "graph/model.h"
+
+namespace strop::python {
+
+namespace nb = nanobind;
+
+/// Takes over the result of a Python C call, and throws the pending exception if it is null.
+nb::object checked(PyObject* result);
+
+/// Bytes that are not UTF-8 become lone surrogates and back, as in Python's file names.
+nb::str to_str(std::string_view text);
+/// Takes `str` or `bytes`.
+std::string from_str(nb::handle text);
+/// Takes `str`, `bytes` or `os.PathLike`.
+std::string to_path(nb::handle path);
+/// Takes a positive `int`, or `None` for every core.
+int to_threads(nb::handle threads);
+
+/// A function that reads the model at a path, or parses one from `bytes`. It needs no GIL, but `source` must outlive
+/// the models that it returns.
+std::function<Model()> model_reader(nb::handle source);
+
+/// Calls `work` without the GIL. A signal handler that raises, as Ctrl-C's does, cancels it.
+void run_interruptibly(const std::function<void()>& work);
+
+void bind_session(nb::module_& module);
+
+}  // namespace strop::python

@@ -1,0 +1,36 @@
+import os
+from typing import Any
+
+__version__: str
+
+class Error(Exception): ...
+
+class Port:
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int | str | None, ...] | None: ...
+    @property
+    def required(self) -> bool: ...
+
+class Session:
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes,
+        device: str = "cpu",
+        precision: str = "f32",
+        threads: int | None = None,
+        simplify: bool = True,
+        reference_only: bool = False,
+    ) -> None: ...
+    def run(self, inputs: dict[str, Any]) -> dict[str, Any]: ...
+    @property
+    def inputs(self) -> list[Port]: ...
+    @property
+    def outputs(self) -> list[Port]: ...
+    @property
+    def threads(self) -> int: ...
+
+def set_log_level(level: str) -> None: ...
