@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(strop VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS src/base/version.h version REGEX kVersion)
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(strop VERSION ${version} LANGUAGES CXX)
 
 option(STROP_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(STROP_PYTHON "Build the Python module" ON)

@@ -6,7 +6,6 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB module_sources CONFIGURE_DEPENDS src/*.cc)
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${module_sources})
 target_link_libraries(_core PRIVATE strop_core Python::NumPy)
-target_compile_definitions(_core PRIVATE STROP_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/strop)
 install(TARGETS _core LIBRARY DESTINATION strop)
 

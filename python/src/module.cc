@@ -3,6 +3,7 @@
 #include "arrays.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/version.h"
 #include "binding.h"
 
 namespace nb = nanobind;
@@ -31,7 +32,7 @@ NB_MODULE(_core, module) {
   module.attr("Error") = nb::handle(error_type);
   nb::register_exception_translator(translate_error, error_type);
 
-  module.attr("__version__") = STROP_VERSION;
+  module.attr("__version__") = strop::kVersion;
   module.def(
       "set_log_level", [](const char* level) { strop::set_log_level(level); }, nb::arg("level"));
   bind_session(module);

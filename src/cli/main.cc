@@ -1,0 +1,37 @@
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <new>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "cli/commands.h"
+
+namespace strop::cli {
+namespace {
+
+ExitStatus run_program(int argc, const char* const* argv) {
+  std::vector<std::unique_ptr<Command>> commands;
+  Command* command = parse(commands, argc, argv);
+  const ExitStatus status = command != nullptr ? command->run() : ExitStatus::kDone;
+  if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", std::strerror(errno));
+  return status;
+}
+
+int report_failure(std::string_view message) {
+  fmt::print(stderr, "strop: error: {}\n", printable_lines(message));
+  return static_cast<int>(ExitStatus::kBadInput);
+}
+
+}  // namespace
+}  // namespace strop::cli
+
+int main(int argc, char** argv) {
+  try {
+    return static_cast<int>(strop::cli::run_program(argc, argv));
+  } catch (const std::bad_alloc&) {
+    return strop::cli::report_failure("out of memory");
+  } catch (const std::exception& error) {
+    return strop::cli::report_failure(error.what());
+  }
+}
