@@ -77,8 +77,8 @@ class ViewLayer(nn.Module):
         query, key, value = self.qkv(cells).view(-1, CELLS**2, 3, HEADS, WIDTH // HEADS).permute(2, 0, 3, 1, 4).unbind()
         attended = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         cells = self.norms[1](cells + self.output(attended))
-        cells = self.norms[2](cells + self.mlp(cells))
-        return cells
+        result: Tensor = self.norms[2](cells + self.mlp(cells))
+        return result
 
 
 class BirdsEyeView(nn.Module):
