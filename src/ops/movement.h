@@ -53,6 +53,7 @@ struct Split : Operator {
 
  private:
   Ints sizes_;
+  bool last_may_be_smaller_;
 };
 
 struct Concat : Operator {
