@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,6 +42,9 @@ struct InputRequest {
   std::vector<NamedTensor> given;
   SizeClass size_class = SizeClass::kTypical;
   uint64_t seed = 0;
+  /// If set, this runs the model on each proposal and throws `Error` to have other sizes tried. It finds the limits
+  /// that inference cannot see, such as those inside a branch. If it refuses them all, its first error is thrown.
+  std::function<void(std::span<const Tensor>)> trial;
 };
 
 struct AssumedSize {
@@ -66,6 +71,10 @@ Inputs make_inputs(const Model& model, const InputRequest& request);
 /// Writes `sizes` into the declarations of the model's inputs and outputs. Dimensions that they do not reach stay free.
 /// With `overwrite`, a shape may replace sizes that were already fixed. The model must be inferred again.
 void fix_input_shapes(Model& model, const SizeOptions& sizes, bool overwrite = false);
+
+/// The position of the input `name`, where an empty name stands for the only one without a default. Fails, listing the
+/// inputs, if there is none.
+size_t find_input(const Graph& graph, std::string_view name);
 
 /// Such as `batch=1, sequence=128`.
 std::string describe(const std::vector<AssumedSize>& assumed);
