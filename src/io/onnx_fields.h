@@ -31,7 +31,7 @@ namespace dim { enum { kValue = 1, kParam = 2 }; }
 /// `SequenceProto` and `OptionalProto` share their layout.
 namespace container { enum { kName = 1, kKind = 2, kTensor = 3, kSparseTensor = 4, kSequence = 5, kMap = 6,
                              kOptional = 7 }; }
-namespace container_kind { enum { kTensor = 1, kSequence = 3, kMap = 4 }; }
+namespace container_kind { enum { kNone = 0, kTensor = 1, kSequence = 3, kMap = 4, kOptional = 5 }; }
 namespace map { enum { kName = 1, kKeyType = 2, kKeys = 3, kStringKeys = 4, kValues = 5 }; }
 // clang-format on
 
