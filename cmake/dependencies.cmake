@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig)
 if(PkgConfig_FOUND)
-  pkg_check_modules(LIBRARIES IMPORTED_TARGET fmt libhwy libxxhash libzip stb nlohmann_json CLI11)
+  pkg_check_modules(LIBRARIES IMPORTED_TARGET fmt libhwy libxxhash libzip re2 stb nlohmann_json CLI11)
 endif()
 find_path(PROTOZERO_INCLUDE protozero/pbf_reader.hpp)
 
