@@ -29,7 +29,8 @@ struct Unary : Operator {
   void reference(const Call& call) const override;
 
   UnaryFn fn;
-  /// The function's attributes in ONNX's order, with defaults filled in. HardSwish has HardSigmoid's 1/6 and 1/2.
+  /// The function's attributes in alphabetical order, with defaults filled in, so Shrink has `bias`, then `lambd`.
+  /// HardSwish has HardSigmoid's 1/6 and 1/2.
   float alpha = 0;
   float beta = 0;
 };
@@ -41,6 +42,9 @@ struct Binary : Operator {
   void reference(const Call& call) const override;
 
   BinaryFn fn;
+
+ private:
+  bool variadic_;
 };
 
 struct Clip : Operator {

@@ -16,6 +16,7 @@ Dims matmul_dims(const Dims& a, const Dims& b);
 /// `a @ b` in the type of `a`, computed in double or int64. The shapes must fit.
 Tensor matmul(const Tensor& a, const Tensor& b);
 
+/// From opset 29, `a` may have any rank from 1, and `transpose_a` swaps its last two axes.
 struct Gemm : Operator {
   explicit Gemm(const Node& node);
   void infer(Facts in, std::span<Fact> out) const override;
@@ -26,6 +27,9 @@ struct Gemm : Operator {
   float beta;
   bool transpose_a;
   bool transpose_b;
+
+ private:
+  bool any_rank_;
 };
 
 /// `strop.ScaledAttention(q, kt, v, mask?)` is `softmax(q @ kt * scale + mask) @ v`, over the last axis.

@@ -40,6 +40,10 @@ struct BatchNorm : Operator {
   float epsilon;
   float momentum;
   bool training;
+
+ private:
+  /// Before opset 9, `spatial = 0` lets the four have the shape of a whole sample.
+  bool by_element_;
 };
 
 }  // namespace strop
