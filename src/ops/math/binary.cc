@@ -159,7 +159,6 @@ Binary::Binary(const Node& node, BinaryFn function)
     if (!a.has("direction")) fail("the attribute 'direction' is required");
     if (a.choice("direction", {"LEFT", "RIGHT"}) == 1) fn = kShiftRight;
   }
-  if (node.version < 7 && a.has("axis")) fail("broadcasting along an 'axis', as before opset 7, is not supported");
 }
 
 void Binary::infer(Facts in, std::span<Fact> out) const {

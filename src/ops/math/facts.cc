@@ -36,18 +36,6 @@ void require_min_rank(const Fact& fact, size_t rank, std::string_view what) {
   if (fact.rank() < rank) fail("{} needs a rank of {} or more, but is {}", what, rank, describe(fact));
 }
 
-void require_one_element(const Fact& fact, std::string_view what) {
-  if (fact.shape && !may_equal(fact.size(), 1)) fail("{} must be one number, but is {}", what, describe(fact));
-}
-
-KnownFacts::KnownFacts(Operands<Tensor> in) : facts_(in.size()), pointers_(in.size()) {
-  for (size_t i = 0; i < in.size(); ++i) {
-    if (!in.has(i)) continue;
-    facts_[i] = Fact::of(in[i]);
-    pointers_[i] = &facts_[i];
-  }
-}
-
 double element_total(const Fact& fact) { return static_cast<double>(fact.size().value()); }
 
 Cost with_multiply_adds(Cost base, double count) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/operator.h"
+#include "ops/tensor/shared.h"
 
 // What the inference of mathematical and neural operators shares.
 
@@ -16,19 +17,6 @@ Dims broadcast_inputs(Facts in);
 
 void require_at_most_inputs(Facts in, size_t count);
 void require_min_rank(const Fact& fact, size_t rank, std::string_view what);
-/// Passes on any rank, and while the shape is unknown.
-void require_one_element(const Fact& fact, std::string_view what);
-
-/// A kernel's inputs as facts, so that it can ask what inference asks.
-class KnownFacts {
- public:
-  explicit KnownFacts(Operands<Tensor> in);
-  operator Facts() const { return pointers_; }  // NOLINT(google-explicit-constructor)
-
- private:
-  std::vector<Fact> facts_;
-  std::vector<const Fact*> pointers_;
-};
 
 /// The number of elements of a static shape.
 double element_total(const Fact& fact);

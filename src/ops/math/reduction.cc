@@ -139,7 +139,7 @@ void Reduce::infer(Facts in, std::span<Fact> out) const {
 }
 
 void Reduce::reference(const Call& call) const {
-  const Ints reduced = axes(KnownFacts(call.in));
+  const Ints reduced = axes(KnownFacts(call.in).get());
   Tensor x = call.in[0];
   size_t first = reduced.empty() ? x.rank() : reduced.front();
   if (!reduced.empty() && reduced.back() - reduced.front() >= std::ssize(reduced)) {

@@ -68,7 +68,6 @@ void Where::reference(const Call& call) const {
       if (condition[i] != std::byte{0}) std::memcpy(to + i * size, chosen + i * size, size);
     }
   });
-  if (y.dtype() == DType::kString) y = y.clone();
 }
 
 }  // namespace strop

@@ -140,7 +140,7 @@ BatchNorm::BatchNorm(const Node& node)
       training(node.attributes.flag("training_mode")),
       by_element_(node.version < 9 && !node.attributes.flag("spatial", true)) {
   // Before opset 14, asking for the statistics is what turns training on.
-  if (node.version < 14 && !node.attributes.flag("is_test")) {
+  if (node.version < 14) {
     for (size_t i = 1; i < node.outputs().size(); ++i) training = training || node.output(i) != nullptr;
   }
 }

@@ -77,7 +77,7 @@ Pool::Pool(const Node& node, Kind pool_kind) : kind(pool_kind), attributes(node)
   if (attributes.kernel.empty()) fail("the attribute 'kernel_shape' is required");
   if (kind == Kind::kAverage) count_padding = a.flag("count_include_pad");
   if (kind == Kind::kMax) column_major_indices = a.flag("storage_order");
-  if (kind == Kind::kLp) p = node.version < 2 ? a.number("p", 2) : static_cast<double>(a.integer("p", 2));
+  if (kind == Kind::kLp) p = static_cast<double>(a.integer("p", 2));
   if (!(p > 0)) fail("'p' must be positive, but is {}", p);
 }
 

@@ -334,7 +334,7 @@ std::vector<Resize::AxisTaps> Resize::taps(Facts in) const {
 }
 
 void Resize::reference(const Call& call) const {
-  const std::vector<AxisTaps> tables = taps(KnownFacts(call.in));
+  const std::vector<AxisTaps> tables = taps(KnownFacts(call.in).get());
   Tensor& y = call.out[0];
   const bool blends = std::ranges::any_of(tables, [](const AxisTaps& table) { return table.width > 1; });
   Tensor x = blends ? call.in[0].cast(DType::kF64) : call.in[0];
@@ -349,7 +349,7 @@ void Resize::reference(const Call& call) const {
   if (blends) {
     assign_interpolated(x.mutable_data<double>(), y);
   } else {
-    y = x.dtype() == DType::kString ? x.clone() : x;
+    y = x;
   }
   for (size_t axis = 0; axis < tables.size(); ++axis) fill_outside(y, axis, tables[axis].outside, extrapolation_value);
 }
