@@ -1,8 +1,12 @@
+#include "ops/control/shared.h"
 #include "ops/families.h"
-#include "ops/operator.h"
 
 namespace strop {
 
-void register_control(Registry& /*registry*/) {}
+void register_control(Registry& registry) {
+  register_branches_and_loops(registry);
+  register_scans(registry);
+  register_containers(registry);
+}
 
 }  // namespace strop
