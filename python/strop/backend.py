@@ -45,7 +45,9 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        options = {name: kwargs[name] for name in ("precision", "threads", "simplify", "reference_only") if name in kwargs}
+        options = {
+            name: kwargs[name] for name in ("precision", "threads", "simplify", "reference_only") if name in kwargs
+        }
         return BackendRep(Session(model.SerializeToString(), device=device.lower(), **options))
 
     @classmethod
@@ -63,7 +65,10 @@ class Backend(base.Backend):
         graph = helper.make_graph(
             [node],
             node.op_type,
-            [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for n, a in feed.items()],
+            [
+                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+                for n, a in feed.items()
+            ],
             [onnx.ValueInfoProto(name=name) for name in node.output if name],
         )
         opsets = {"": onnx.defs.onnx_opset_version()}

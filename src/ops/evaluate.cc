@@ -67,6 +67,8 @@ class Interpreter : public SubgraphRunner {
 
 std::vector<Tensor> evaluate(const Node& node, std::span<const Tensor> inputs, SubgraphRunner* subgraphs) {
   if (!node.op) fail("{} is not supported", describe(node));
+  // The one operator without `data_dependent` that also takes containers and empty optionals.
+  if (node.is("Identity") && inputs.size() == 1 && node.outputs().size() == 1) return {inputs[0]};
   std::vector<Tensor> aligned(inputs.size());
   std::vector<const Tensor*> present(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
