@@ -31,6 +31,7 @@ std::function<Model()> model_reader(nb::handle source);
 /// Calls `work` without the GIL. A signal handler that raises, as Ctrl-C's does, cancels it.
 void run_interruptibly(const std::function<void()>& work);
 
+void bind_operators(nb::module_& module);
 void bind_session(nb::module_& module);
 
 }  // namespace strop::python

@@ -35,5 +35,6 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = strop::kVersion;
   module.def(
       "set_log_level", [](const char* level) { strop::set_log_level(level); }, nb::arg("level"));
+  bind_operators(module);
   bind_session(module);
 }
