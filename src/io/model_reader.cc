@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "io/attribute_proto.h"
+#include "io/metadata.h"
 #include "io/onnx_fields.h"
 #include "io/value_info.h"
 
@@ -387,6 +388,7 @@ Model decode_model(std::string_view message, const TensorSource& source) {
   const Versions versions = versions_of(model.opsets);
   GraphReader(source, model.ir_version, versions, &model.source_nodes).read_graph(graphs[0], *model.graph, nullptr);
   model.graph->sort();
+  metadata_of(model);  // So that damage there shows now, with the file's name.
   for (const std::string_view function : functions) {
     model.functions.push_back(GraphReader(source, model.ir_version, versions, nullptr).read_function(function));
   }

@@ -1,0 +1,6 @@
+foreach(target model_file tensor_file run_model)
+  add_executable(fuzz_${target} ${target}.cc)
+  target_link_libraries(fuzz_${target} PRIVATE strop_core)
+  target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+endforeach()
+target_sources(fuzz_run_model PRIVATE mutate.cc)
