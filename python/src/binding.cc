@@ -9,6 +9,13 @@ namespace {
 
 constexpr int64_t kSignalPollNs = 50'000'000;
 
+int64_t to_size(nb::handle value, nb::handle name) {
+  int64_t size = 0;
+  if (!nb::try_cast(value, size) || size < 0)
+    fail("{} is not a size, for '{}'", from_str(nb::repr(value)), from_str(name));
+  return size;
+}
+
 }  // namespace
 
 nb::object checked(PyObject* result) {
@@ -41,6 +48,18 @@ int to_threads(nb::handle threads) {
     fail("threads must be a positive integer or None, not {}", from_str(nb::repr(threads)));
   }
   return count;
+}
+
+SizeOptions to_sizes(nb::handle shapes, nb::handle dims) {
+  SizeOptions sizes;
+  for (const nb::handle name : shapes.is_none() ? nb::dict() : nb::borrow(shapes)) {
+    Shape& shape = sizes.shapes[from_str(name)];
+    for (const nb::handle size : nb::object(shapes[name])) shape.push_back(to_size(size, name));
+  }
+  for (const nb::handle name : dims.is_none() ? nb::dict() : nb::borrow(dims)) {
+    sizes.dims[from_str(name)] = to_size(nb::object(dims[name]), name);
+  }
+  return sizes;
 }
 
 std::function<Model()> model_reader(nb::handle source) {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "graph/model.h"
+#include "verify/inputs.h"
 
 namespace strop::python {
 
@@ -23,6 +24,8 @@ std::string from_str(nb::handle text);
 std::string to_path(nb::handle path);
 /// Takes a positive `int`, or `None` for every core.
 int to_threads(nb::handle threads);
+/// Takes shapes by input name and sizes by dimension name, each a mapping or `None`.
+SizeOptions to_sizes(nb::handle shapes, nb::handle dims);
 
 /// A function that reads the model at a path, or parses one from `bytes`. It needs no GIL, but `source` must outlive
 /// the models that it returns.
@@ -33,5 +36,6 @@ void run_interruptibly(const std::function<void()>& work);
 
 void bind_operators(nb::module_& module);
 void bind_session(nb::module_& module);
+void bind_measure(nb::module_& module);
 
 }  // namespace strop::python

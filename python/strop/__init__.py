@@ -1,11 +1,17 @@
 """Strop simplifies ONNX models, checks that their answers are unchanged, and runs them."""
 
 from strop._core import Error, Port, Session, __version__, set_log_level
+from strop._measure import bench, inspect, peak_flops, profile, run
 
 __all__ = [
     "Error",
     "Port",
     "Session",
     "__version__",
+    "bench",
+    "inspect",
+    "peak_flops",
+    "profile",
+    "run",
     "set_log_level",
 ]

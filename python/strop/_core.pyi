@@ -1,4 +1,5 @@
 import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 __version__: str
@@ -35,3 +36,25 @@ class Session:
 
 def operators() -> list[tuple[str, str, int]]: ...
 def set_log_level(level: str) -> None: ...
+
+class Workload:
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes,
+        inputs: Mapping[str, Any] | str | os.PathLike[str] | None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        dims: Mapping[str, int] | None = None,
+        seed: int = 0,
+        device: str = "cpu",
+        precision: str = "f32",
+        threads: int | None = None,
+        simplify: bool = True,
+    ) -> None: ...
+    def run(self) -> dict[str, Any]: ...
+    def bench(self, warmup: float, seconds: float, runs: int) -> str: ...
+    def profile(self, warmup: float, seconds: float, runs: int, trace: str | os.PathLike[str] | None) -> str: ...
+
+def inspect(
+    model: str | os.PathLike[str] | bytes, shapes: Mapping[str, Sequence[int]] | None, dims: Mapping[str, int] | None
+) -> str: ...
+def peak_flops() -> float: ...

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace strop {
 namespace {
@@ -34,7 +35,8 @@ void set_log_level(std::string_view name) { current_level() = parse_level(name);
 bool log_enabled(LogLevel level) { return level <= current_level().load(std::memory_order_relaxed); }
 
 void write_log(LogLevel level, fmt::string_view format, fmt::format_args args) {
-  fmt::print(stderr, "strop: {}: {}\n", kLevelNames[static_cast<size_t>(level)], fmt::vformat(format, args));
+  fmt::print(stderr, "strop: {}: {}\n", kLevelNames[static_cast<size_t>(level)],
+             printable_lines(fmt::vformat(format, args)));
 }
 
 }  // namespace strop

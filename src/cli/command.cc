@@ -14,9 +14,8 @@ Setter into_number(T& target, T minimum, std::string_view kind) {
   return [&target, minimum, kind](const std::string& text) {
     const char* end = text.data() + text.size();
     const auto [stop, error] = std::from_chars(text.data(), end, target);
-    if (error != std::errc() || stop != end || !std::isfinite(target) || target < minimum) {
-      fail("expected {} of {} or more, but got '{}'", kind, minimum, text);
-    }
+    if (error != std::errc() || stop != end || !std::isfinite(target)) fail("expected {}, but got '{}'", kind, text);
+    if (target < minimum) fail("expected {} or more, but got {}", minimum, text);
   };
 }
 

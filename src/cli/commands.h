@@ -7,5 +7,9 @@
 namespace strop::cli {
 
 // Each is defined in the file of its name.
+std::unique_ptr<Command> run_command();
+std::unique_ptr<Command> inspect_command();
+std::unique_ptr<Command> bench_command();
+std::unique_ptr<Command> profile_command();
 
 }  // namespace strop::cli

@@ -11,7 +11,12 @@ namespace strop::cli {
 namespace {
 
 ExitStatus run_program(int argc, const char* const* argv) {
-  std::vector<std::unique_ptr<Command>> commands;
+  const std::unique_ptr<Command> commands[] = {
+      run_command(),
+      inspect_command(),
+      bench_command(),
+      profile_command(),
+  };
   Command* command = parse(commands, argc, argv);
   const ExitStatus status = command != nullptr ? command->run() : ExitStatus::kDone;
   if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", std::strerror(errno));

@@ -1,8 +1,26 @@
 #include "cli/options.h"
 
-#include <fmt/os.h>
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "io/files.h"
 
 namespace strop::cli {
+namespace {
+
+Setter into_list(std::vector<double>& target) {
+  return [&target](const std::string& text) {
+    target.clear();
+    for (size_t start = 0; start <= text.size();) {
+      const size_t end = std::min(text.find(',', start), text.size());
+      into(target.emplace_back(), std::numeric_limits<double>::lowest())(text.substr(start, end - start));
+      start = end + 1;
+    }
+  };
+}
+
+}  // namespace
 
 void add_size_options(Command& command, SizeOptions& sizes) {
   command.repeated("--shape", "NAME:SIZES", "An input's shape, such as input:1x3x224x224",
@@ -17,13 +35,46 @@ void add_engine_options(Command& command, SessionOptions& options) {
   command.option("--threads", "N", "Threads to use [every available core]", into(options.threads, 1));
 }
 
+void add_input_options(Command& command, InputFiles& files) {
+  command.repeated("--input", "[NAME=]FILE", "A .npy, .npz, .pb, PNG or JPEG file, or a test_data_set_N folder",
+                   into(files.sources));
+  ImageOptions& image = files.image;
+  command.option("--image-resize", "MODE", "Fit an image to its input by stretch, crop or pad [stretch]",
+                 into(image.resize));
+  command.option("--image-scale", "X", "Pixels become (pixel * scale - mean) / std [1/255]", into(image.scale));
+  command.option("--image-mean", "X,...", "One value, or one for each channel [0]", into_list(image.mean));
+  command.option("--image-std", "X,...", "One value, or one for each channel [1]", into_list(image.deviation));
+  command.flag("--image-bgr", "Give the model blue, green, red, in that order", image.bgr);
+}
+
+void add_model_argument(Command& command, ModelSource& model) {
+  command.required("MODEL", "An ONNX file", [&model](const std::string& path) { model = model_file(path); });
+}
+
+void add_workload_options(Command& command, Workload& workload) {
+  add_model_argument(command, workload.model);
+  add_engine_options(command, workload.engine);
+  command.flag("--no-simplify", "Run the graph as it was written", workload.engine.simplify, false);
+  add_size_options(command, workload.inputs.sizes);
+  command.option("--seed", "N", "The seed of generated inputs [0]", into(workload.inputs.seed));
+  add_input_options(command, workload.files);
+}
+
+void add_schedule_options(Command& command, Schedule& schedule) {
+  command.option("--warmup", "SECONDS", fmt::format("How long to run before measuring [{}]", schedule.warmup_seconds),
+                 into(schedule.warmup_seconds));
+  command.option("--seconds", "SECONDS", fmt::format("How long to measure [{}]", schedule.seconds),
+                 into(schedule.seconds));
+  command.option("--runs", "N", "Measure exactly this many runs instead", into(schedule.runs, 1));
+}
+
 Results::Results(Command& command) {
   command.option("--json", "FILE", "Write the result as JSON; - is standard output", into(json_path_));
 }
 
 void Results::write(std::string_view text, std::string_view json) const {
   fmt::print("{}", json_path_ == "-" ? json : text);
-  if (!json_path_.empty() && json_path_ != "-") fmt::output_file(json_path_).print("{}", json);
+  if (!json_path_.empty() && json_path_ != "-") write_file(json_path_, json);
 }
 
 }  // namespace strop::cli

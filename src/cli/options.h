@@ -4,8 +4,7 @@
 #include <string_view>
 
 #include "cli/command.h"
-#include "session/session.h"
-#include "verify/inputs.h"
+#include "measure/workload.h"
 
 namespace strop::cli {
 
@@ -15,6 +14,13 @@ namespace strop::cli {
 void add_size_options(Command& command, SizeOptions& sizes);
 /// `--device`, `--precision` and `--threads`.
 void add_engine_options(Command& command, SessionOptions& options);
+/// `--input`, and how images are read.
+void add_input_options(Command& command, InputFiles& files);
+void add_model_argument(Command& command, ModelSource& model);
+/// All of the above, `--no-simplify` and `--seed`.
+void add_workload_options(Command& command, Workload& workload);
+/// `--warmup`, `--seconds` and `--runs`.
+void add_schedule_options(Command& command, Schedule& schedule);
 
 /// Where a command's result goes: as text to standard output, and as JSON to the file that `--json` names.
 class Results {

@@ -1,0 +1,103 @@
+#include <algorithm>
+
+#include "arrays.h"
+#include "binding.h"
+#include "io/files.h"
+#include "measure/bench.h"
+#include "measure/inspect.h"
+#include "measure/profile.h"
+#include "measure/run.h"
+
+namespace strop::python {
+namespace {
+
+using namespace nb::literals;
+
+ModelSource to_source(nb::handle model) {
+  return {PyBytes_Check(model.ptr()) ? "(bytes)" : to_path(model), model_reader(model)};
+}
+
+bool is_path_object(nb::handle value) { return nb::hasattr(value, "__fspath__"); }
+
+/// A `Workload`, and the Python objects that it views.
+class BoundWorkload {
+ public:
+  BoundWorkload(nb::handle model, nb::handle inputs, nb::handle shapes, nb::handle dims, uint64_t seed,
+                const char* device, const char* precision, nb::handle threads, bool simplify)
+      : lenders_{nb::borrow(model)},
+        workload_{
+            .model = to_source(model),
+            .engine = {.threads = to_threads(threads), .device = device, .precision = precision, .simplify = simplify},
+            .inputs = {.sizes = to_sizes(shapes, dims), .seed = seed}} {
+    if (PyUnicode_Check(inputs.ptr()) || is_path_object(inputs)) {
+      workload_.files.sources.push_back(to_path(inputs));
+    } else if (!inputs.is_none()) {
+      add_named_inputs(inputs);
+    }
+  }
+
+  nb::dict run() const {
+    RunReport report;
+    run_interruptibly([&] { report = strop::run(workload_); });
+    nb::dict outputs;
+    for (NamedTensor& output : report.outputs) outputs[to_str(output.name)] = to_python(std::move(output.tensor));
+    return outputs;
+  }
+
+  nb::str bench(double warmup, double seconds, int runs) const {
+    std::string json;
+    run_interruptibly([&] { json = to_json(strop::bench(workload_, {warmup, seconds, runs})); });
+    return to_str(json);
+  }
+
+  nb::str profile(double warmup, double seconds, int runs, nb::handle trace) const {
+    ProfileReport report;
+    run_interruptibly([&] { report = strop::profile(workload_, {warmup, seconds, runs}); });
+    if (!trace.is_none()) write_file(to_path(trace), to_chrome_trace(report));
+    return to_str(to_json(report));
+  }
+
+ private:
+  void add_named_inputs(nb::handle inputs) {
+    const Model model = workload_.model.read();
+    const std::vector<Port>& ports = model.graph->input_ports;
+    for (const nb::handle key : inputs) {
+      const std::string name = from_str(key);
+      const nb::object value = inputs[key];
+      if (is_path_object(value)) {
+        workload_.files.sources.push_back(name + "=" + to_path(value));
+        continue;
+      }
+      const auto port = std::ranges::find(ports, name, &Port::name);
+      workload_.inputs.given.push_back({name, from_python(value, port != ports.end() ? *port : Port{name}, lenders_)});
+    }
+  }
+
+  Lenders lenders_;
+  Workload workload_;
+};
+
+nb::str inspect_model(nb::handle model, nb::handle shapes, nb::handle dims) {
+  const ModelSource source = to_source(model);
+  const SizeOptions sizes = to_sizes(shapes, dims);
+  std::string json;
+  run_interruptibly([&] { json = to_json(inspect(source, sizes)); });
+  return to_str(json);
+}
+
+}  // namespace
+
+void bind_measure(nb::module_& module) {
+  using nb::handle;
+  nb::class_<BoundWorkload>(module, "Workload")
+      .def(nb::init<handle, handle, handle, handle, uint64_t, const char*, const char*, handle, bool>(), "model"_a,
+           "inputs"_a.none(), "shapes"_a = nb::none(), "dims"_a = nb::none(), "seed"_a = 0, "device"_a = "cpu",
+           "precision"_a = "f32", "threads"_a = nb::none(), "simplify"_a = true)
+      .def("run", &BoundWorkload::run)
+      .def("bench", &BoundWorkload::bench)
+      .def("profile", &BoundWorkload::profile, "warmup"_a, "seconds"_a, "runs"_a, "trace"_a.none());
+  module.def("inspect", inspect_model, "model"_a, "shapes"_a.none(), "dims"_a.none());
+  module.def("peak_flops", measure_peak_flops, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace strop::python

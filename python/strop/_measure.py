@@ -1,0 +1,84 @@
+"""The jobs of `strop run`, `inspect`, `bench` and `profile`. A report is the dict that the command's `--json` holds."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from strop import _core
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+FilePath = str | os.PathLike[str]
+Inputs = Mapping[str, Any] | FilePath | None
+Report = dict[str, Any]
+
+
+class Options(TypedDict, total=False):
+    """The sizes and seed of generated inputs, and the arguments of the `Session`."""
+
+    shapes: Mapping[str, Sequence[int]] | None
+    dims: Mapping[str, int] | None
+    seed: int
+    device: str
+    precision: str
+    threads: int | None
+    simplify: bool
+
+
+def _parse(text: str) -> Report:
+    report: Report = json.loads(text)
+    return report
+
+
+def inspect(
+    model: FilePath | bytes,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> Report:
+    """A model's interface, operators, weights, and FLOPs at the given sizes. The model need not be able to run."""
+    return _parse(_core.inspect(model, shapes, dims))
+
+
+def run(model: FilePath | bytes, inputs: Inputs = None, **options: Unpack[Options]) -> dict[str, Any]:
+    """Runs a model once, and returns its outputs by name.
+
+    `inputs` maps names to arrays or `Path`s, or is the path of a `.npz` or a data set. Any left out are generated.
+    """
+    return _core.Workload(model, inputs, **options).run()
+
+
+def bench(
+    model: FilePath | bytes,
+    inputs: Inputs = None,
+    *,
+    warmup: float = 0.5,
+    seconds: float = 2,
+    runs: int | None = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Latency, throughput, load time and memory, measured for `seconds` or over exactly `runs` runs."""
+    return _parse(_core.Workload(model, inputs, **options).bench(warmup, seconds, runs or 0))
+
+
+def profile(
+    model: FilePath | bytes,
+    inputs: Inputs = None,
+    *,
+    warmup: float = 0.5,
+    seconds: float = 2,
+    runs: int | None = None,
+    trace: FilePath | None = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Time by node and by operator type. `trace` names a file to write a Chrome trace to."""
+    return _parse(_core.Workload(model, inputs, **options).profile(warmup, seconds, runs or 0, trace))
+
+
+def peak_flops() -> float:
+    """Measures the f32 FLOP/s of one core."""
+    return _core.peak_flops()

@@ -1,0 +1,40 @@
+#include "measure/profile.h"
+
+#include "cli/commands.h"
+#include "cli/options.h"
+#include "io/files.h"
+
+namespace strop::cli {
+namespace {
+
+class ProfileCommand : public Command {
+ public:
+  ProfileCommand()
+      : Command("profile", "Show where the time goes, by operator and by node",
+                {"strop profile model.onnx", "strop profile model.onnx --dim batch=8 --top 0 --trace trace.json"}) {
+    add_workload_options(*this, workload_);
+    add_schedule_options(*this, schedule_);
+    option("--top", "N", "How many nodes to list; 0 lists all [20]", into(top_));
+    option("--trace", "FILE", "Write a Chrome trace, which Perfetto opens", into(trace_path_));
+  }
+
+  ExitStatus run() override {
+    const ProfileReport report = profile(workload_, schedule_);
+    results_.write(to_text(report, top_), to_json(report));
+    if (!trace_path_.empty()) write_file(trace_path_, to_chrome_trace(report));
+    return ExitStatus::kDone;
+  }
+
+ private:
+  Workload workload_;
+  Schedule schedule_;
+  int top_ = 20;
+  std::string trace_path_;
+  Results results_{*this};
+};
+
+}  // namespace
+
+std::unique_ptr<Command> profile_command() { return std::make_unique<ProfileCommand>(); }
+
+}  // namespace strop::cli

@@ -1,0 +1,196 @@
+// The reports as text for a terminal.
+
+#include "base/text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "measure/bench.h"
+#include "measure/inspect.h"
+#include "measure/profile.h"
+#include "measure/run.h"
+
+namespace strop {
+namespace {
+
+// Past these, a list is cut short; the JSON has all of it.
+constexpr size_t kInputsShown = 8;
+constexpr size_t kFusedTypesShown = 4;
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ") {
+  return fmt::format("{}", fmt::join(parts, separator));
+}
+
+std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+std::string rate(double per_second) { return per_second > 0 ? format_count(per_second) : ""; }
+
+void add_assumed(Table& table, const std::vector<AssumedSize>& assumed) {
+  if (!assumed.empty()) table.add_row({"Assumed", describe(assumed) + " (set with --dim or --shape)"});
+}
+
+std::string to_text(const Setup& setup) {
+  Table table("<<");
+  table.add_row({"Model", setup.model});
+  table.add_row({"Engine", fmt::format("{} ({}), {}, {}", setup.device, setup.instruction_set, setup.precision,
+                                       plural(setup.threads, "thread"))});
+  for (size_t i = 0; i < std::min(setup.inputs.size(), kInputsShown); ++i) {
+    const InputUsed& input = setup.inputs[i];
+    table.add_row({i == 0 ? "Inputs" : "", fmt::format("{}: {}{}{}", input.name, name_of(input.dtype),
+                                                       to_string(input.shape), input.generated ? ", generated" : "")});
+  }
+  if (setup.inputs.size() > kInputsShown)
+    table.add_row({"", fmt::format("and {} more", setup.inputs.size() - kInputsShown)});
+  for (const std::string& image : setup.images) table.add_row({"Image", image});
+  add_assumed(table, setup.assumed);
+  return table.str("") + "\n";
+}
+
+std::string ports_text(std::string_view title, const std::vector<Port>& ports) {
+  Table table("<<<");
+  size_t defaults = 0;
+  for (const Port& port : ports) {
+    // Some exporters list every weight as an input.
+    if (port.default_value && ++defaults > kInputsShown) continue;
+    table.add_row({port.name, describe(port.declared),
+                   port.default_value ? "has a default"
+                   : port.is_optional ? "optional"
+                                      : ""});
+  }
+  const std::string rest =
+      defaults > kInputsShown ? fmt::format("  and {} more with a default\n", defaults - kInputsShown) : "";
+  return fmt::format("\n{}\n{}{}", title, ports.empty() ? "  none\n" : table.str(), rest);
+}
+
+std::string operators_text(const InspectReport& report) {
+  Table table("<>>><");
+  table.add_row({"Operator", "Nodes", "FLOPs", "Share"});
+  for (const OperatorCount& count : report.operators) {
+    const double flops = count.cost.flops;
+    table.add_row({count.op, std::to_string(count.nodes), rate(flops),
+                   flops > 0 ? percent(flops / report.cost.flops) : "",
+                   std::ranges::count(report.unsupported, count.op) > 0 ? "unsupported" : ""});
+  }
+  return "\n" + table.str("");
+}
+
+std::string weights_text(const InspectReport& report) {
+  std::vector<std::string> parts;
+  for (const WeightCount& count : report.weights) {
+    parts.push_back(fmt::format("{} {}", format_count(static_cast<double>(count.elements)), name_of(count.dtype)));
+  }
+  if (parts.empty()) return "none";
+  return fmt::format("{}: {}", format_bytes(static_cast<double>(report.all_weights.bytes)), join(parts));
+}
+
+/// Such as `Add x2, Relu`.
+std::string fused_text(const std::vector<SourceNode>& fused) {
+  std::vector<std::string> types;
+  for (const SourceNode& node : fused) {
+    if (std::ranges::count(types, node.op_type) == 0) types.push_back(node.op_type);
+  }
+  if (types.size() > kFusedTypesShown) return plural(fused.size(), "node");
+  for (std::string& type : types) {
+    if (const auto count = std::ranges::count(fused, type, &SourceNode::op_type); count > 1)
+      type += fmt::format(" x{}", count);
+  }
+  return join(types);
+}
+
+std::string output_text(const NamedTensor& output) {
+  const Tensor& tensor = output.tensor;
+  const TensorSummary summary = summarize(tensor);
+  std::vector<std::string> facts;
+  if (const auto& range = summary.range; range && tensor.size() > 1) {
+    facts.push_back(fmt::format("min {:.6g}, max {:.6g}, mean {:.6g}", range->min, range->max, range->mean));
+  }
+  if (summary.nans > 0) facts.push_back(fmt::format("{} NaN", summary.nans));
+  if (summary.infinities > 0) facts.push_back(fmt::format("{} infinite", summary.infinities));
+
+  const Tensor& listed = tensor.dtype() == DType::kMap ? tensor.items()[0] : tensor;
+  const int64_t length = listed.dtype() == DType::kSequence ? std::ssize(listed.items()) : listed.size();
+  std::string text = fmt::format("{}: {}\n", printable(output.name), describe(tensor));
+  if (!facts.empty()) text += fmt::format("  {}\n", join(facts));
+  if (!summary.first.empty()) {
+    text += fmt::format("  {}{}\n", printable(join(summary.first)), length > std::ssize(summary.first) ? ", ..." : "");
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string to_text(const RunReport& report) {
+  std::string text = to_text(report.setup);
+  for (const NamedTensor& output : report.outputs) text += output_text(output);
+  return text;
+}
+
+std::string to_text(const InspectReport& report) {
+  std::vector<std::string> opsets;
+  for (const OpsetImport& opset : report.opsets) {
+    opsets.push_back(fmt::format("{} {}", opset.domain.empty() ? "opset" : opset.domain, opset.version));
+  }
+  Table table("<<");
+  table.add_row({"Model", report.model});
+  table.add_row({"Format", fmt::format("IR {}, {}", report.ir_version, join(opsets))});
+  table.add_row({"Nodes", std::to_string(report.nodes)});
+  table.add_row({"Weights", weights_text(report)});
+  table.add_row({"FLOPs", fmt::format("{}, of which {} in matrix products and convolutions",
+                                      format_count(report.cost.flops), format_count(report.cost.matrix_flops))});
+  if (report.uncounted_nodes > 0) {
+    table.add_row({"", fmt::format("not counting {} whose cost is not known before a run",
+                                   plural(report.uncounted_nodes, "node"))});
+  }
+  add_assumed(table, report.assumed);
+  return table.str("") + ports_text("Inputs", report.inputs) + ports_text("Outputs", report.outputs) +
+         operators_text(report) +
+         (report.problem.empty() ? "" : "\nCannot run: " + printable_lines(report.problem) + "\n");
+}
+
+std::string to_text(const BenchReport& report) {
+  const Latency& latency = report.latency;
+  std::vector<std::string> percentiles;
+  for (const auto& [rank, seconds] : latency.percentiles) {
+    percentiles.push_back(seconds ? fmt::format("P{} {}", rank, format_seconds(*seconds))
+                                  : fmt::format("P{} needs {} runs", rank, samples_needed(rank)));
+    if (!seconds) break;
+  }
+  Table table("<<");
+  table.add_row({"Latency", fmt::format("mean {}, min {}, max {}", format_seconds(latency.mean),
+                                        format_seconds(latency.min), format_seconds(latency.max))});
+  table.add_row({"", join(percentiles)});
+  table.add_row({"Runs", fmt::format("{}, after {} to warm up", latency.runs, report.warmup_runs)});
+  table.add_row(
+      {"Throughput", fmt::format("{:.{}f} runs/s", report.runs_per_second, report.runs_per_second < 100 ? 2 : 0)});
+  table.add_row({"Load", format_seconds(report.load_seconds)});
+  table.add_row({"First result", format_seconds(report.first_result_seconds) + ", load included"});
+  table.add_row({"Memory", fmt::format("{} in the session, {} at the process's peak",
+                                       format_bytes(static_cast<double>(report.session_bytes)),
+                                       format_bytes(static_cast<double>(report.peak_resident_bytes)))});
+  return to_text(report.setup) + table.str("");
+}
+
+std::string to_text(const ProfileReport& report, size_t top) {
+  Table operators("<>>>>");
+  operators.add_row({"Operator", "Time", "Share", "FLOP/s", "Calls"});
+  for (const auto& [op, usage] : report.operators) {
+    operators.add_row({op, format_seconds(usage.seconds), percent(usage.share), rate(usage.flops_per_second()),
+                       fmt::format("{:g}", usage.calls)});
+  }
+
+  const size_t shown = top == 0 ? report.nodes.size() : std::min(top, report.nodes.size());
+  Table nodes("<>>><<<<");
+  nodes.add_row({"Node", "Time", "Share", "FLOP/s", "Operator", "Kernel", "Output", "Fused"});
+  for (const NodeProfile& node : std::span(report.nodes).first(shown)) {
+    nodes.add_row({node.name, format_seconds(node.usage.seconds), percent(node.usage.share),
+                   rate(node.usage.flops_per_second()), node.op, node.kernel, to_string(node.output_shape),
+                   fused_text(node.fused)});
+  }
+  const size_t hidden = report.nodes.size() - shown;
+  return fmt::format("{}A run takes {}, {} of it in kernels (mean of {}).\n\n{}\n{}{}", to_text(report.setup),
+                     format_seconds(report.run_seconds), percent(report.kernel_seconds / report.run_seconds),
+                     plural(report.runs, "run"), operators.str(""), nodes.str(""),
+                     hidden > 0 ? fmt::format("and {} more (--top 0 lists all)\n", hidden) : "");
+}
+
+}  // namespace strop

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "session/session.h"
+#include "verify/input_files.h"
+
+namespace strop {
+
+double seconds_since(int64_t start_ns);
+
+/// A model that has not been read yet, so that a measurement can time the reading.
+struct ModelSource {
+  /// What reports call it.
+  std::string name;
+  std::function<Model()> read;
+};
+
+ModelSource model_file(const std::string& path);
+
+/// What to run, and how.
+struct Workload {
+  ModelSource model;
+  SessionOptions engine;
+  InputRequest inputs;
+  InputFiles files;
+};
+
+struct InputUsed {
+  std::string name;
+  DType dtype = DType::kUndefined;
+  Shape shape;
+  bool generated = false;
+};
+
+/// The circumstances of a result, which every report states.
+struct Setup {
+  std::string model;
+  std::string device;
+  std::string precision;
+  int threads = 0;
+  std::string instruction_set;
+  std::vector<InputUsed> inputs;
+  std::vector<AssumedSize> assumed;
+  uint64_t seed = 0;
+  /// How each image became an input.
+  std::vector<std::string> images;
+};
+
+struct LoadedWorkload {
+  Session session;
+  std::vector<Tensor> inputs;
+  Setup setup;
+  /// Reading the model and making the session. Making the inputs does not count.
+  double load_seconds = 0;
+
+  /// Runs once and returns the seconds that it took, freeing the outputs included.
+  double time_run(Trace* trace = nullptr) const;
+};
+
+LoadedWorkload load(const Workload& workload);
+
+/// How long a measurement goes on.
+struct Schedule {
+  /// Runs are made and ignored for this long first.
+  double warmup_seconds = 0.5;
+  double seconds = 2;
+  /// If not 0, the exact number of runs, in place of `seconds`.
+  int runs = 0;
+};
+
+/// Warms up, then calls `measure`, which returns the seconds of one run, as often as `schedule` asks. Returns the
+/// number of warm-up runs.
+size_t follow(const Schedule& schedule, const LoadedWorkload& loaded, const std::function<double()>& measure);
+
+}  // namespace strop
