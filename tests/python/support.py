@@ -8,9 +8,8 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
-from onnx import helper, numpy_helper
-
 import strop
+from onnx import helper, numpy_helper
 
 # The newest versions that both `onnx` and ONNX Runtime accept without question.
 IR_VERSION = 10

@@ -1,0 +1,89 @@
+# Each target installs what it needs: Debian packages with apt, and Python ones into the cache folder.
+
+CACHE := $(abspath $(or $(STROP_CACHE),$(HOME)/.cache/strop))
+VENV := $(CACHE)/venv
+BENCH_VENV := $(CACHE)/bench-venv
+BENCH_PYTHON := PYTHONPATH="$(CURDIR)/build/python" $(BENCH_VENV)/bin/python
+JOBS := $(shell nproc)
+
+# Lets builds in different folders share their objects.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+
+# Both Debian 12 and Ubuntu 24.04 have these versions.
+CLANG_FORMAT := clang-format-14
+CLANG_TIDY := clang-tidy-16
+CXX_FILES = $(shell find src python tests fuzz -name '*.cc' -o -name '*.h')
+
+.PHONY: help demo test lint bench bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
+	build configure packages venv bench-venv
+# The builds and the timings each want the whole machine.
+.NOTPARALLEL:
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 24
+
+demo: configure ## Optimise, verify, time and profile a pretrained model, or MODEL=path
+	cmake --build build -j $(JOBS) --target strop
+	@PATH="$(CURDIR)/build:$(VENV)/bin:$$PATH" tools/demo build/demo.onnx "$$MODEL"
+
+build: configure ## Build build/strop, the Python package in build/python, and the C++ tests
+	cmake --build build -j $(JOBS)
+
+test: build ## Run the C++ and Python tests
+	ctest --test-dir build --output-on-failure -j $(JOBS)
+	$(VENV)/bin/python -m pytest
+
+lint: configure ## Check format, lint and types
+	@tools/apt-install $(CLANG_FORMAT) $(CLANG_TIDY)
+	@$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy python/strop
+	MYPYPATH=python $(VENV)/bin/mypy --config-file bench/mypy.ini bench
+	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(CLANG_TIDY) -p build --quiet
+
+bench: build bench-venv ## Time Strop beside ONNX Runtime and OpenVINO on the suite
+	$(BENCH_PYTHON) -m bench.engines
+
+bench-optimizers: build bench-venv ## Compare strop optimize with other simplifiers
+	$(BENCH_PYTHON) -m bench.optimizers
+
+fuzz: packages venv ## Fuzz the parsers and the engine
+	fuzz/run
+
+check-all: test check-asan check-tsan check-models check-install ## Run the tests and every slow check
+
+check-asan: packages ## Run the C++ tests under AddressSanitizer and UBSan
+	cmake -S . -B build-asan -G Ninja -DSTROP_PYTHON=OFF -DSTROP_SANITIZE=address,undefined
+	cmake --build build-asan -j $(JOBS)
+	ctest --test-dir build-asan --output-on-failure -j $(JOBS)
+
+check-tsan: packages ## Run the session's tests under ThreadSanitizer
+	cmake -S . -B build-tsan -G Ninja -DSTROP_PYTHON=OFF -DSTROP_SANITIZE=thread
+	cmake --build build-tsan -j $(JOBS) --target session_test
+	ctest --test-dir build-tsan --output-on-failure --no-tests=error -R '^session$$'
+
+check-models: build bench-venv ## Check real models against ONNX Runtime
+	$(BENCH_PYTHON) -m pytest tests/models
+
+check-install: packages venv ## Install into a clean environment, and run from outside the checkout
+	tools/check-install $(VENV)/bin/python
+
+configure: packages venv
+	cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(VENV)/bin/python --log-level=WARNING
+
+packages:
+	@tools/apt-install $(shell cat cmake/packages.txt)
+
+# Brings the environment $(1) up to the requirements file $(2). A copy of the file records what was installed.
+define install_requirements
+@cmp -s $(2) $(1)/requirements.txt || \
+	{ python3 -m venv $(1) && $(1)/bin/python -m pip install -r $(2) && cp $(2) $(1)/requirements.txt; }
+endef
+
+venv: packages
+	$(call install_requirements,$(VENV),requirements-dev.txt)
+
+bench-venv: packages
+	$(call install_requirements,$(BENCH_VENV),bench/requirements.txt)
