@@ -39,8 +39,7 @@ lint: configure ## Check format, lint and types
 	@$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
-	$(VENV)/bin/mypy python/strop
-	MYPYPATH=python $(VENV)/bin/mypy --config-file bench/mypy.ini bench
+	$(VENV)/bin/mypy
 	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(CLANG_TIDY) -p build --quiet
 
 bench: build bench-venv ## Time Strop beside ONNX Runtime and OpenVINO on the suite
