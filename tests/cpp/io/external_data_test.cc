@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -5,6 +6,16 @@
 
 #include "io/protos.h"
 #include "io/scratch.h"
+
+namespace {
+int renames_until_exit = -1;
+}
+
+/// Stands in for the C library's, so that a test can end the process between any two steps of a write.
+extern "C" int rename(const char* from, const char* to) noexcept {
+  if (renames_until_exit-- == 0) _exit(0);
+  return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
 
 namespace strop::testing {
 namespace {
@@ -132,6 +143,19 @@ TEST_P(Replacing, AFullDiskLosesNothing) {
   }
   EXPECT_TRUE(weights_of(path).same_bits(weights));
   EXPECT_EQ(scratch.names(), expected_names());
+}
+
+TEST_P(Replacing, AKillLeavesTheOldModelOrTheNew) {
+  const Tensor other = random_tensor({200'000}, 2);
+  for (int step = 0; step < (GetParam() ? 3 : 1); ++step) {
+    write_model(model_holding(weights), path, options);
+    const auto write_and_die = [&] {
+      renames_until_exit = step;
+      write_model(model_holding(other), path, options);
+    };
+    EXPECT_EXIT(write_and_die(), ::testing::ExitedWithCode(0), "");
+    EXPECT_TRUE(weights_of(path).same_bits(step == 0 ? weights : other)) << step;
+  }
 }
 
 TEST_P(Replacing, KeepsLinksAndPermissions) {
