@@ -47,17 +47,15 @@ def test_model_as_a_path_or_bytes(tmp_path, form):
 
 
 @pytest.mark.parametrize("options", [{}, {"simplify": False}, {"reference_only": True}], ids=str)
-@pytest.mark.parametrize("fate", ["overwritten", "truncated", "deleted"])
 @pytest.mark.parametrize("external", [False, True], ids=["inline", "external"])
-def test_the_files_may_change_under_a_session(tmp_path, external, fate, options):
+def test_the_files_may_change_under_a_session(tmp_path, external, options):
     onnx.save(layer_model(), tmp_path / "model.onnx", save_as_external_data=external, size_threshold=0)
     session = load(tmp_path / "model.onnx", **options)
-    for path in tmp_path.iterdir():
-        if fate == "deleted":
-            path.unlink()
-        else:
-            path.write_bytes(b"\x7f" * path.stat().st_size if fate == "overwritten" else b"")
-    check_layer(session, 5)
+    overwrite, truncate = (lambda p: p.write_bytes(b"\x7f" * p.stat().st_size)), (lambda p: p.write_bytes(b""))
+    for rows, change in enumerate([overwrite, truncate, Path.unlink], 1):
+        for path in tmp_path.iterdir():
+            change(path)
+        check_layer(session, rows)
 
 
 def test_threads_share_a_session():
