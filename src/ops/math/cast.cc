@@ -4,6 +4,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/math/facts.h"
+#include "ops/math/parts.h"
 #include "ops/math/symbolic.h"
 #include "ops/math/wide.h"
 
@@ -80,7 +81,38 @@ std::byte to_power_of_two(double value, int round_mode, bool saturate) {
   return static_cast<std::byte>(std::clamp(exponent, -kBias, kBias) + kBias);
 }
 
+class BitCast : public Operator {
+ public:
+  explicit BitCast(const Node& node) : to_(dtype_from_onnx(node.attributes.get<int64_t>("to"))) {}
+
+  void infer(Facts in, std::span<Fact> out) const override {
+    require_at_most_inputs(in, 1);
+    require_tensor(in[0]);
+    const DType from = in[0].dtype == DType::kUndefined ? to_ : in[0].dtype;
+    if (from == DType::kString || to_ == DType::kString || bits_of(from) != bits_of(to_)) {
+      fail("the bits of {} cannot be read as {}", name_of(from), name_of(to_));
+    }
+    out[0].dtype = to_;
+    out[0].shape = in[0].dims();
+  }
+
+  void reference(const Call& call) const override {
+    const Tensor& x = call.in[0];
+    const Tensor bits = Tensor::borrow(to_ == DType::kBool ? DType::kU8 : to_, x.shape(), x.bytes(), nullptr);
+    call.out[0] = bits.cast(to_).owned();  // A bool must be 0 or 1.
+  }
+
+ private:
+  DType to_;
+};
+
 }  // namespace
+
+void register_casts(Registry& registry) {
+  registry.add<Cast>("Cast");
+  registry.add<Cast>("CastLike", 15);
+  registry.add<BitCast>("BitCast", 26);
+}
 
 Cast::Cast(const Node& node)
     : saturate(node.attributes.flag("saturate", true)),

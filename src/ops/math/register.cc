@@ -1,5 +1,6 @@
 #include "ops/elementwise.h"
 #include "ops/families.h"
+#include "ops/math/parts.h"
 #include "ops/matrix.h"
 #include "ops/reduction.h"
 
@@ -106,10 +107,12 @@ void register_math(Registry& registry) {
   register_unary(registry);
   register_binary(registry);
   register_reductions(registry);
+  register_casts(registry);
+  register_along_axis(registry);
+  register_determinant(registry);
+  register_einsum(registry);
   registry.add<Clip>("Clip");
   registry.add<Where>("Where", 9);
-  registry.add<Cast>("Cast");
-  registry.add<Cast>("CastLike", 15);
   registry.add<MatMul>("MatMul");
   registry.add<Gemm>("Gemm");
   registry.add<ScaledAttention>("ScaledAttention", 1, kStropDomain);

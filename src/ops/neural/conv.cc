@@ -10,12 +10,6 @@ namespace {
 
 using AutoPad = WindowAttributes::AutoPad;
 
-int64_t read_groups(const Node& node) {
-  const int64_t groups = node.attributes.integer("group", 1);
-  if (groups < 1) fail("'group' must be positive, but is {}", groups);
-  return groups;
-}
-
 /// Checks what both kinds of convolution ask of their operands, given the channels that the weights read and write.
 void check_channels(const Fact& x, const Fact& weights, const Fact* bias, int64_t groups, const Dim& read,
                     const Dim& written) {
@@ -35,15 +29,6 @@ void check_ranks(const Fact& x, const Fact& weights) {
 }
 
 Ints kernel_of(const Shape& weights) { return {weights.begin() + 2, weights.end()}; }
-
-/// The output with nothing but the bias in it.
-std::vector<double> biased_sums(const Call& call) {
-  const Tensor& y = call.out[0];
-  if (!call.in.has(2)) return buffer<double>(y.size());
-  Shape channels(y.rank() - 1, 1);
-  channels[0] = y.dim(1);
-  return call.in[2].reshaped(channels).broadcast_to(y.shape()).to_doubles();
-}
 
 /// The sizes of one group of a convolution.
 struct GroupSizes {
@@ -142,12 +127,24 @@ Dims cropped_dims(const ConvTranspose& conv, std::span<const Dim> input, const I
   return dims;
 }
 
-/// The weights that meet one element of the side which their first axis runs over.
+}  // namespace
+
+int64_t read_group_count(const Node& node, std::string_view name) {
+  const int64_t groups = node.attributes.integer(name, 1);
+  if (groups < 1) fail("'{}' must be positive, but is {}", name, groups);
+  return groups;
+}
+
+std::vector<double> bias_over(const Shape& output, const Tensor* bias) {
+  if (bias == nullptr) return buffer<double>(element_count(output));
+  Shape channels(output.size() - 1, 1);
+  channels[0] = output[1];
+  return bias->reshaped(channels).broadcast_to(output).to_doubles();
+}
+
 double filter_size(const Fact& weights) {
   return static_cast<double>(product(std::span(weights.dims()).subspan(1)).value());
 }
-
-}  // namespace
 
 Dims conv_dims(const WindowAttributes& attributes, int64_t groups, const Fact& x, const Fact& weights,
                const Fact* bias) {
@@ -163,7 +160,7 @@ Dims conv_dims(const WindowAttributes& attributes, int64_t groups, const Fact& x
   return image_dims(x.dim(0), weights.dim(0), sizes);
 }
 
-Conv::Conv(const Node& node) : attributes(node), groups(read_groups(node)) {}
+Conv::Conv(const Node& node) : attributes(node), groups(read_group_count(node, "group")) {}
 
 void Conv::infer(Facts in, std::span<Fact> out) const {
   require_at_most_inputs(in, 3);
@@ -177,7 +174,7 @@ Window Conv::window(const Shape& x, const Shape& weights) const {
 }
 
 void Conv::reference(const Call& call) const {
-  std::vector<double> sums = biased_sums(call);
+  std::vector<double> sums = bias_over(call.out[0].shape(), call.in.has(2) ? &call.in[2] : nullptr);
   if (call.in[0].size() != 0) convolve(call, window(call.in[0].shape(), call.in[1].shape()), groups, sums);
   call.out[0].assign(sums);
 }
@@ -188,7 +185,7 @@ Cost Conv::cost(Facts in, std::span<const Fact> out) const {
 
 ConvTranspose::ConvTranspose(const Node& node)
     : attributes(node),
-      groups(read_groups(node)),
+      groups(read_group_count(node, "group")),
       output_padding(node.attributes.integers("output_padding")),
       output_shape(node.attributes.integers("output_shape")) {}
 
@@ -223,7 +220,7 @@ Window ConvTranspose::window(const Shape& x, const Shape& weights) const {
 }
 
 void ConvTranspose::reference(const Call& call) const {
-  std::vector<double> sums = biased_sums(call);
+  std::vector<double> sums = bias_over(call.out[0].shape(), call.in.has(2) ? &call.in[2] : nullptr);
   if (call.in[0].size() != 0) convolve_transposed(call, window(call.in[0].shape(), call.in[1].shape()), groups, sums);
   call.out[0].assign(sums);
 }

@@ -1,5 +1,7 @@
 #include "ops/families.h"
+#include "ops/neural/parts.h"
 #include "ops/normalization.h"
+#include "ops/recurrent.h"
 #include "ops/sampling.h"
 #include "ops/window.h"
 
@@ -24,6 +26,14 @@ void register_neural(Registry& registry) {
   registry.add<Resize>("Resize", 10);
   registry.add<Resize>("Upsample");
   registry.add<GridSample>("GridSample", 16);
+
+  registry.add<Recurrent, Recurrent::Cell::kRnn>("RNN");
+  registry.add<Recurrent, Recurrent::Cell::kGru>("GRU");
+  registry.add<Recurrent, Recurrent::Cell::kLstm>("LSTM");
+
+  register_neural_formulas(registry);
+  register_spatial(registry);
+  register_dropout(registry);
 }
 
 }  // namespace strop

@@ -49,6 +49,12 @@ struct StepRange {
   int64_t length;
 };
 
+/// Fails unless the attribute, which is 1 by default, is positive.
+int64_t read_group_count(const Node& node, std::string_view name);
+/// A convolution's output with nothing but the bias in it, which may be null.
+std::vector<double> bias_over(const Shape& output, const Tensor* bias);
+/// The number of weights for each entry of their first axis.
+double filter_size(const Fact& weights);
 /// The shape of a convolution's output. Fails on operands that provably do not fit. `bias` may be null.
 Dims conv_dims(const WindowAttributes& attributes, int64_t groups, const Fact& x, const Fact& weights,
                const Fact* bias);
