@@ -15,8 +15,7 @@ class TfIdfVectorizer : public Operator {
       : mode_(static_cast<Mode>(node.attributes.choice("mode", {"TF", "IDF", "TFIDF"}))),
         shortest_(node.attributes.get<int64_t>("min_gram_length")),
         longest_(node.attributes.get<int64_t>("max_gram_length")),
-        most_skipped_(node.attributes.get<int64_t>("max_skip_count")),
-        weights_(node.attributes.numbers("weights")) {
+        most_skipped_(node.attributes.get<int64_t>("max_skip_count")) {
     if (shortest_ < 1 || longest_ < shortest_ || most_skipped_ < 0) fail("its lengths or skip count are out of range");
     Ints pool = node.attributes.integers("pool_int64s");
     for (const std::string& word : node.attributes.texts("pool_strings")) {
@@ -27,8 +26,10 @@ class TfIdfVectorizer : public Operator {
       if (column < 0) fail("ngram_indexes holds {}", column);
       width_ = std::max(width_, checked_add(column, 1));
     }
-    if (!weights_.empty() && std::ssize(weights_) < width_) fail("it has fewer weights than columns");
-    add_pool(pool, node.attributes.get<Ints>("ngram_counts"), columns);
+    std::vector<float> weights = node.attributes.numbers("weights");
+    if (weights.empty() || mode_ == Mode::kTf) weights.assign(columns.size(), 1);
+    if (weights.size() != columns.size()) fail("it has {} weights for {} n-grams", weights.size(), columns.size());
+    add_pool(pool, node.attributes.get<Ints>("ngram_counts"), columns, weights);
   }
 
   void infer(Facts in, std::span<Fact> out) const override {
@@ -51,31 +52,34 @@ class TfIdfVectorizer : public Operator {
     for (int64_t row = 0; row < rows; ++row) {
       count(std::span(tokens).subspan(row * length, length), y.subspan(row * width_, width_));
     }
-    for (size_t i = 0; i < y.size(); ++i) {
-      if (mode_ == Mode::kIdf) y[i] = std::min(y[i], 1.0F);
-      if (mode_ != Mode::kTf && !weights_.empty()) y[i] *= weights_[i % width_];
-    }
   }
 
  private:
   enum class Mode { kTf, kIdf, kTfIdf };
   static constexpr int64_t kNone = -1;
 
-  void add_pool(const Ints& pool, Ints starts, const Ints& columns) {
+  /// What a prefix adds to the output, if it is a whole n-gram of the pool.
+  struct Term {
+    int64_t column = kNone;
+    float weight = 0;
+  };
+
+  void add_pool(const Ints& pool, Ints starts, const Ints& columns, const std::vector<float>& weights) {
     starts.push_back(std::ssize(pool));
     if (starts[0] < 0 || !std::ranges::is_sorted(starts)) fail("ngram_counts does not fit the pool");
-    auto column = columns.begin();
+    size_t added = 0;
     for (int64_t n = 1; n < std::ssize(starts); ++n) {
       if ((starts[n] - starts[n - 1]) % n != 0) fail("the pool's {}-grams are not whole", n);
       for (int64_t first = starts[n - 1]; first < starts[n]; first += n) {
-        if (column == columns.end()) fail("the pool has more n-grams than ngram_indexes");
+        if (added == columns.size()) fail("the pool has more n-grams than ngram_indexes");
         size_t prefix = 0;
         for (const int64_t token : std::span(pool).subspan(first, n)) {
-          const auto [edge, is_new] = children_.emplace(std::pair(prefix, token), columns_.size());
-          if (is_new) columns_.push_back(kNone);
+          const auto [edge, is_new] = children_.emplace(std::pair(prefix, token), terms_.size());
+          if (is_new) terms_.emplace_back();
           prefix = edge->second;
         }
-        columns_[prefix] = *column++;
+        terms_[prefix] = {columns[added], weights[added]};
+        ++added;
       }
     }
   }
@@ -102,7 +106,8 @@ class TfIdfVectorizer : public Operator {
           const auto edge = children_.find({prefix, tokens[i]});
           if (edge == children_.end()) break;
           prefix = edge->second;
-          if (n >= shortest && columns_[prefix] != kNone) ++counts[columns_[prefix]];
+          const auto [column, weight] = terms_[prefix];
+          if (n >= shortest && column != kNone) counts[column] = weight + (mode_ == Mode::kIdf ? 0 : counts[column]);
         }
       }
     }
@@ -113,12 +118,11 @@ class TfIdfVectorizer : public Operator {
   int64_t longest_;
   int64_t most_skipped_;
   int64_t width_ = 0;
-  std::vector<float> weights_;
   /// Strings are counted as the tokens that this gives them.
   std::map<std::string, int64_t, std::less<>> words_;
-  /// A trie whose root is prefix 0: the prefix that a token extends another to, and the column of each.
+  /// A trie whose root is prefix 0: the prefix that a token extends another to, and the term of each.
   std::map<std::pair<size_t, int64_t>, size_t> children_;
-  Ints columns_{kNone};
+  std::vector<Term> terms_{Term{}};
 };
 
 }  // namespace
