@@ -44,6 +44,13 @@ struct CosineWindow : Operator {
   DType dtype;
 };
 
+/// Opset 29 makes the coefficients attributes, with other defaults.
+struct AdjustableHammingWindow : CosineWindow {
+  explicit AdjustableHammingWindow(const Node& node) : CosineWindow(node, &kHamming) {
+    harmonics = {node.attributes.number("alpha", 0.54F), -node.attributes.number("beta", 0.46F), 0};
+  }
+};
+
 /// The inputs are the number of filters, the DFT's length, the sample rate, and the lowest and highest frequency.
 struct MelWeightMatrix : Operator {
   explicit MelWeightMatrix(const Node& node) : dtype(numeric_dtype(node.attributes, "output_datatype", DType::kF32)) {
@@ -96,6 +103,7 @@ struct MelWeightMatrix : Operator {
 void register_filters(Registry& registry) {
   registry.add<CosineWindow, &kHann>("HannWindow", 17);
   registry.add<CosineWindow, &kHamming>("HammingWindow", 17);
+  registry.add<AdjustableHammingWindow>("HammingWindow", 29);
   registry.add<CosineWindow, &kBlackman>("BlackmanWindow", 17);
   registry.add<MelWeightMatrix>("MelWeightMatrix", 17);
 }
