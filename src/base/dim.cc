@@ -268,6 +268,13 @@ struct DimAlgebra {
     return absorbs(Atom::Kind::kMin, a, b) || absorbs(Atom::Kind::kMax, b, a);
   }
 
+  /// Whether `dim` is `min(size, c)` for a constant above 1, as a slice of a table of positions is.
+  static bool is_capped(const Dim& dim, const Dim& size) {
+    const Atom* atom = sole_atom(dim);
+    if (atom == nullptr || atom->kind != Atom::Kind::kMin) return false;
+    return (atom->a == size && atom->b.lower_bound() > 1) || (atom->b == size && atom->a.lower_bound() > 1);
+  }
+
   static std::string print(const Atom& atom) {
     const auto operand = [](const Dim& dim) {
       const Atom* sole = sole_atom(dim);
@@ -417,6 +424,9 @@ Dim broadcast(const Dim& a, const Dim& b) {
   if (a.is_constant()) return a;
   if (b.is_constant() || b.lower_bound() > 1) return b;
   if (a.lower_bound() > 1) return a;
+  // Where the cap bites, the two differ and neither is 1.
+  if (DimAlgebra::is_capped(b, a)) return a;
+  if (DimAlgebra::is_capped(a, b)) return b;
   return DimAlgebra::lattice(Atom::Kind::kBroadcast, a, b,
                              {std::clamp<int64_t>(std::min(a.lower_bound(), b.lower_bound()), 0, 1), kLargestSize});
 }
