@@ -1,14 +1,29 @@
 #include "rewrite/prepare.h"
 
+#include "base/log.h"
 #include "ops/composite.h"
 #include "ops/infer.h"
+#include "rewrite/functions.h"
+#include "rewrite/simplify.h"
 
 namespace strop {
+namespace {
 
-void prepare_for_engine(Model& model, bool /*simplify*/) {
+// What is not folded is computed on every run, and takes as much memory then.
+constexpr size_t kEngineGrowthBudget = size_t{512} << 20;
+
+}  // namespace
+
+void prepare_for_engine(Model& model, bool simplify) {
+  inline_functions(model, Consumer::kEngine);
   infer(*model.graph);
   require_supported(*model.graph);
   expand_composites(*model.graph);
+  if (!simplify) return;
+  const SimplifyReport report =
+      strop::simplify(model, {.consumer = Consumer::kEngine, .growth_budget = kEngineGrowthBudget});
+  for (const auto& [rule, count] : report.applications) log(LogLevel::kInfo, "{} applied {} times", rule, count);
+  expand_composites(*model.graph);  // Folding may have settled what a formula was waiting for.
 }
 
 }  // namespace strop
