@@ -49,7 +49,8 @@ bench-optimizers: build bench-venv ## Compare strop optimize with other simplifi
 	$(BENCH_PYTHON) -m bench.optimizers
 
 fuzz: packages venv ## Fuzz the parsers and the engine
-	fuzz/run
+	@tools/apt-install clang libclang-rt-dev
+	PYTHON=$(VENV)/bin/python fuzz/run
 
 check-all: test check-asan check-tsan check-models check-install ## Run the tests and every slow check
 

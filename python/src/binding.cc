@@ -65,7 +65,11 @@ SizeOptions to_sizes(nb::handle shapes, nb::handle dims) {
 std::function<Model()> model_reader(nb::handle source) {
   if (!PyBytes_Check(source.ptr())) return [path = to_path(source)] { return read_model(path); };
   const std::string_view bytes(PyBytes_AS_STRING(source.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(source.ptr())));
-  return [bytes] { return parse_model(bytes, nullptr); };
+  const std::shared_ptr<const void> owner(source.inc_ref().ptr(), [](PyObject* object) {
+    const nb::gil_scoped_acquire gil;
+    Py_DECREF(object);
+  });
+  return [bytes, owner] { return parse_model(bytes, owner); };
 }
 
 void run_interruptibly(const std::function<void()>& work) {

@@ -27,8 +27,7 @@ int to_threads(nb::handle threads);
 /// Takes shapes by input name and sizes by dimension name, each a mapping or `None`.
 SizeOptions to_sizes(nb::handle shapes, nb::handle dims);
 
-/// A function that reads the model at a path, or parses one from `bytes`. It needs no GIL, but `source` must outlive
-/// the models that it returns.
+/// A function that reads the model at a path, or parses one from `bytes`. It needs no GIL.
 std::function<Model()> model_reader(nb::handle source);
 
 /// Calls `work` without the GIL. A signal handler that raises, as Ctrl-C's does, cancels it.

@@ -24,8 +24,7 @@ class BoundWorkload {
  public:
   BoundWorkload(nb::handle model, nb::handle inputs, nb::handle shapes, nb::handle dims, uint64_t seed,
                 const char* device, const char* precision, nb::handle threads, bool simplify)
-      : lenders_{nb::borrow(model)},
-        workload_{
+      : workload_{
             .model = to_source(model),
             .engine = {.threads = to_threads(threads), .device = device, .precision = precision, .simplify = simplify},
             .inputs = {.sizes = to_sizes(shapes, dims), .seed = seed}} {

@@ -73,8 +73,8 @@ Results::Results(Command& command) {
 }
 
 void Results::write(std::string_view text, std::string_view json) const {
-  fmt::print("{}", json_path_ == "-" ? json : text);
   if (!json_path_.empty() && json_path_ != "-") write_file(json_path_, json);
+  fmt::print("{}", json_path_ == "-" ? json : text);
 }
 
 }  // namespace strop::cli

@@ -20,8 +20,8 @@ class ProfileCommand : public Command {
 
   ExitStatus run() override {
     const ProfileReport report = profile(workload_, schedule_);
-    results_.write(to_text(report, top_), to_json(report));
     if (!trace_path_.empty()) write_file(trace_path_, to_chrome_trace(report));
+    results_.write(to_text(report, top_), to_json(report));
     return ExitStatus::kDone;
   }
 

@@ -58,7 +58,7 @@ class InputReader {
     Model sized = model_.clone();
     fix_input_shapes(sized, request_.sizes);
     ImageInput image = read_image(path, sized.graph->input_ports[&port - ports().data()].declared, image_);
-    notes.push_back(std::move(image.description));
+    notes.push_back(path + ": " + image.description);
     give(port, std::move(image.tensor), path);
   }
 
