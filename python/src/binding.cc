@@ -1,5 +1,7 @@
 #include "binding.h"
 
+#include <unistd.h>
+
 #include "base/cancel.h"
 #include "base/trace.h"
 #include "io/onnx.h"
@@ -76,8 +78,9 @@ void run_interruptibly(const std::function<void()>& work) {
   const CancelScope scope([next_poll = int64_t{0}, raised = false]() mutable {
     const int64_t now = now_ns();
     if (raised || now < next_poll) return raised;
-    // The first call only starts the clock, so that a short run never waits for the GIL.
-    if (next_poll != 0) {
+    // The first call only starts the clock, so that a short run never waits for the GIL. Nor does any thread but the
+    // main one, since no other handles signals.
+    if (next_poll != 0 && gettid() == getpid()) {
       const nb::gil_scoped_acquire gil;
       raised = PyErr_CheckSignals() != 0;
     }

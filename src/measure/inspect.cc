@@ -6,6 +6,7 @@
 
 #include "ops/infer.h"
 #include "rewrite/prepare.h"
+#include "rewrite/simplify.h"
 
 namespace strop {
 namespace {
@@ -142,6 +143,7 @@ InspectReport inspect(const ModelSource& source, const SizeOptions& sizes) {
     throw Error(size_problem);
   }
   attempt(report.problem, [&] { prepare_for_engine(model, false); });
+  attempt(report.problem, [&] { simplify(model, {.level = Level::kBasic, .consumer = Consumer::kEngine}); });
   report.unsupported = infer_leniently(*model.graph, report.problem);
   if (report.problem.empty()) report.problem = size_problem;
 
