@@ -35,8 +35,13 @@ FLOATS = tensor_type(TensorProto.FLOAT)
 
 class OnlyDlpack:
     def __init__(self, array):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
 
 
 @pytest.mark.parametrize("code", NUMERIC_TYPES, ids=TensorProto.DataType.Name)
