@@ -64,22 +64,24 @@ class Contraction {
     return order == x.labels ? x.value : b_.transpose(x.value, x.axes_of(order));
   }
 
+  /// Leaves each label once. The axes of a repeated one are flattened together, where its diagonal is a strided slice.
   void take_diagonals(Operand& x) {
-    for (size_t first = 0; first < x.labels.size();) {
-      const char label = x.labels[first];
-      const size_t second = x.labels.find(label, first + 1);
-      if (second == Labels::npos) {
-        ++first;
-        continue;
+    for (char label : Labels(x.labels)) {
+      if (std::ranges::count(x.labels, label) < 2) continue;
+      Labels copies;
+      int64_t step = 0;
+      const Dim size = x.size_of(label);
+      for (size_t axis = 0; axis < x.labels.size(); ++axis) {
+        if (x.labels[axis] != label) continue;
+        const int64_t own = common_size(size, x.value->fact.dims()[axis], "the sizes of a repeated label").value();
+        step = checked_add(checked_mul(step, own), 1);
+        copies += static_cast<char>(axis);
       }
-      const Dims& dims = x.value->fact.dims();
-      const int64_t size = common_size(dims[first], dims[second], "the sizes of a repeated label").value();
-      x.labels[second] = kTwin;
-      const Labels pair = {label, kTwin};
-      const Labels rest = filtered(x.labels, pair, false);
-      Value* flat = grouped(x, rest, {pair});
-      x = {b_.slice(flat, {0}, {INT64_MAX}, {-1}, {checked_add(size, 1)}), rest + label};
-      first = 0;
+      // Other labels may repeat too, so the axes are told apart by position while they move.
+      Operand by_position{x.value, {}};
+      for (size_t axis = 0; axis < x.labels.size(); ++axis) by_position.labels += static_cast<char>(axis);
+      Value* flat = grouped(by_position, filtered(by_position.labels, copies, false), {copies});
+      x = {b_.slice(flat, {0}, {INT64_MAX}, {-1}, {step}), filtered(x.labels, {label}, false) + label};
     }
   }
 
@@ -114,9 +116,6 @@ class Contraction {
   }
 
  private:
-  /// Stands for the second axis of a diagonal.
-  static constexpr char kTwin = '=';
-
   /// A constant, times a vector of one element if there is one. Constants stay out of the graph, so that a static
   /// shape is known without folding.
   struct Size {

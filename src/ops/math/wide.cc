@@ -13,12 +13,6 @@ void repeat_element(const std::byte* element, size_t size, size_t count, std::by
   for (size_t done = size; done < total; done *= 2) std::memcpy(to + done, to, std::min(done, total - done));
 }
 
-double largest(std::span<const double> values) {
-  double result = -INFINITY;
-  for (double value : values) result = std::max(result, value);
-  return result;
-}
-
 }  // namespace
 
 int64_t lowest_of(DType dtype) { return is_signed(dtype) ? INT64_MIN >> (64 - bits_of(dtype)) : 0; }
@@ -139,7 +133,8 @@ void multiply_add(MatrixView<T> a, const T* b, T* c, int64_t m, int64_t k, int64
 }
 
 void softmax_in_place(std::span<double> scores) {
-  const double peak = largest(scores);
+  double peak = -INFINITY;
+  for (double score : scores) peak = std::max(peak, score);
   double sum = 0;
   for (double& score : scores) {
     score = std::exp(score - peak);
@@ -149,11 +144,15 @@ void softmax_in_place(std::span<double> scores) {
 }
 
 double log_sum_exp(std::span<const double> values) {
-  const double peak = largest(values);
-  const double shift = std::isfinite(peak) ? peak : 0;
-  double sum = 0;
-  for (double value : values) sum += std::exp(value - shift);
-  return shift + std::log(sum);
+  if (values.empty()) return -INFINITY;
+  const auto peak = std::ranges::max_element(values, Less(DType::kF64));
+  if (!std::isfinite(*peak)) return *peak;
+  // The peak's own term is 1, and would absorb tiny ones.
+  double others = 0;
+  for (auto value = values.begin(); value != values.end(); ++value) {
+    if (value != peak) others += std::exp(*value - *peak);
+  }
+  return *peak + std::log1p(others);
 }
 
 #define STROP_INSTANTIATE(T)                                                                                     \

@@ -8,6 +8,11 @@ namespace {
 /// A function of one float tensor, which is worked out in single precision at least.
 class FloatFormula : public Composite {
  public:
+  void infer(Facts in, std::span<Fact> out) const final {
+    out[0].dtype = in[0].dtype;
+    Composite::infer(in, out);
+  }
+
   std::vector<Value*> expand(Builder& b, Arguments in) const final {
     if (in.size() != 1) fail("it takes 1 input, but has {}", in.size());
     const DType dtype = in[0]->fact.dtype;

@@ -9,6 +9,12 @@
 
 namespace strop {
 
+void Stencil::check_image(const Fact& x) {
+  constexpr size_t kMaxAxes = 6;  // The number of taps is exponential in it.
+  require_min_rank(x, 3, "the input");
+  if (x.rank() - 2 > kMaxAxes) fail("the input {} has more than {} spatial axes", describe(x), kMaxAxes);
+}
+
 void Stencil::move_to(std::span<const double> point) {
   taps_.assign(1, {0, 1});
   for (size_t axis = 0; axis < point.size(); ++axis) {
@@ -17,7 +23,6 @@ void Stencil::move_to(std::span<const double> point) {
     const int64_t first = static_cast<int64_t>(width == 1 ? std::nearbyint(x) : std::floor(x)) - (width - 1) / 2;
     previous_.swap(taps_);
     taps_.clear();
-    if (previous_.size() > kBlockSize) check_memory(previous_.size() * width, sizeof(Tap));
     for (int64_t index = first; index < first + width; ++index) {
       const int64_t pixel = padded_index(index, image_[axis]);
       if (pixel < 0) continue;
@@ -52,7 +57,7 @@ void GridSample::infer(Facts in, std::span<Fact> out) const {
   require_numeric(x);
   require_float(grid);
   out[0].dtype = x.dtype;
-  require_min_rank(x, 3, "the input");
+  Stencil::check_image(x);
   require_rank(grid, x.rank(), "the grid");
   const Dims sizes(grid.dims().begin() + 1, grid.dims().end() - 1);
   if (!may_equal(grid.dim(0), x.dim(0)) || !may_equal(grid.dim(-1), std::ssize(sizes))) {

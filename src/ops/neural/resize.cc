@@ -207,8 +207,7 @@ void Resize::Settings::apply_sizes(const Dims& sizes, const std::vector<size_t>&
   bool known = true;
   for (size_t i = 0; i < listed.size(); ++i) {
     Axis& axis = plan[listed[i]];
-    if (sizes[i].upper_bound() < 0) fail("the sizes {} must not be negative", to_string(sizes));
-    axis.output = sizes[i];
+    axis.output = as_size(sizes[i]);
     known = known && axis.input.is_constant() && axis.output.is_constant();
     if (!known || axis.input == 0) continue;
     axis.scale = static_cast<double>(axis.output.value()) / static_cast<double>(axis.input.value());

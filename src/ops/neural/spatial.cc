@@ -154,6 +154,7 @@ class DeformConv : public Operator {
     require_at_most_inputs(in, 5);
     out[0].dtype = common_float_dtype(in);
     const Fact& x = in[kX];
+    Stencil::check_image(x);
     out[0].shape = conv_dims(attributes_, groups_, x, in[kWeights], in.has(kBias) ? &in[kBias] : nullptr);
     if (!may_equal(floor_mod(x.dim(1), offset_groups_), 0)) {
       fail("{} channels do not divide into {} offset groups", to_string(x.dim(1)), offset_groups_);

@@ -16,6 +16,9 @@ class Stencil {
   Stencil(std::span<const int64_t> image, Mode mode, Padding padding, bool align_corners)
       : image_(image), mode_(mode), padding_(padding), align_corners_(align_corners) {}
 
+  /// Fails unless `x` is a batch of images that can be interpolated.
+  static void check_image(const Fact& x);
+
   /// `point` is in pixels, in the order of the axes.
   void move_to(std::span<const double> point);
   int64_t size() const { return std::ssize(taps_); }

@@ -168,7 +168,7 @@ def test_cumulative_sum_and_determinant():
 
 @pytest.mark.parametrize(
     "equation",
-    "ij,jk bhid,bhjd->bhij abcd,cde->abe ab,cd->dbca iij,jk->ki iii->i ii i,i->i i,i ij->j ...ij,...jk->...ik "
+    "ij,jk bhid,bhjd->bhij abcd,cde->abe ab,cd->dbca iij,jk->ki iii->i ijij->ji ii i,i->i i,i ij->j ...ij,...jk->...ik "
     "a...b,b->...a ab,bc,cd->da abc,abd,ae->ec bA,Ac ,i->i abc,dec->abde".split(),
 )
 @pytest.mark.parametrize("dynamic", [False, True])
