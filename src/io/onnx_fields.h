@@ -26,6 +26,7 @@ namespace value_info { enum { kName = 1, kType = 2 }; }
 namespace type { enum { kTensor = 1, kSequence = 4, kMap = 5, kSparseTensor = 8, kOptional = 9 }; }
 /// Sequence and optional types have only the first.
 namespace tensor_type { enum { kElementType = 1, kShape = 2 }; }
+namespace map_type { enum { kKeyType = 1, kValueType = 2 }; }
 namespace shape { enum { kDim = 1 }; }
 namespace dim { enum { kValue = 1, kParam = 2 }; }
 /// `SequenceProto` and `OptionalProto` share their layout.

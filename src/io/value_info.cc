@@ -65,6 +65,8 @@ Port decode_type(std::string_view message, int depth) {
       case fields::type::kMap:
         port.declared = Fact();
         port.declared.dtype = DType::kMap;
+        port.declared.item_dtype =
+            decode_type(find_bytes(field.bytes(), fields::map_type::kValueType), depth + 1).declared.dtype;
         break;
       case fields::type::kOptional:
         port = decode_type(find_bytes(field.bytes(), kElementType), depth + 1);
