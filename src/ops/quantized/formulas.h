@@ -11,6 +11,9 @@ struct Quantized {
   Value* zero_point;
 };
 
+/// An int64 scalar.
+Value* index_constant(Builder& b, int64_t value);
+
 /// A scale or zero point that must have one element, as a scalar. Null stays null.
 Value* per_tensor(Builder& b, Value* parameter);
 

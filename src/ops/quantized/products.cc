@@ -153,6 +153,8 @@ struct DynamicQuantizeLstm : Composite {
 
 }  // namespace
 
+Value* index_constant(Builder& b, int64_t value) { return b.constant(Tensor::from_ints(DType::kI64, {}, {&value, 1})); }
+
 Value* per_tensor(Builder& b, Value* parameter) {
   if (parameter == nullptr || (parameter->fact.shape && parameter->fact.rank() == 0)) return parameter;
   if (parameter->fact.shape && !may_equal(parameter->fact.size(), 1)) {

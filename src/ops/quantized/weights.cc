@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ops/composite.h"
+#include "ops/quantized/formulas.h"
 #include "ops/quantized/parts.h"
 
 namespace strop {
@@ -20,12 +21,10 @@ int64_t code_bits(const Node& node) {
   return bits;
 }
 
-Value* index_scalar(Builder& b, int64_t value) { return b.constant(Tensor::vector({&value, 1}).reshaped({})); }
-
 /// The first `count` codes of each row of bytes.
 Value* unpack(Builder& b, Value* bytes, int64_t bits, int64_t count) {
   require_dtype(bytes->fact, DType::kU8);
-  return bits == 8 ? bytes : b.add("Unpack", {bytes, index_scalar(b, count)}, {{"bits", bits}});
+  return bits == 8 ? bytes : b.add("Unpack", {bytes, index_constant(b, count)}, {{"bits", bits}});
 }
 
 /// `x` in `shape`, whichever shape with as many elements the file gave it.
@@ -81,8 +80,8 @@ struct MatMulNBits : Composite {
       groups = b.slice(groups, {0}, {depth}, {0});
       require_shape(groups->fact, {depth}, "g_idx");
     } else {
-      Value* rows = b.add("Range", {index_scalar(b, 0), index_scalar(b, depth), index_scalar(b, 1)});
-      groups = b.add("Div", {rows, index_scalar(b, block_size)});
+      Value* rows = b.add("Range", {index_constant(b, 0), index_constant(b, depth), index_constant(b, 1)});
+      groups = b.add("Div", {rows, index_constant(b, block_size)});
     }
     const DType dtype = scales->fact.dtype;
     Value* centred = b.add("Sub", {b.cast(codes, dtype), b.add("Gather", {b.cast(zeros, dtype), groups})});
@@ -180,7 +179,8 @@ struct GatherBlockQuantized : Composite {
     };
     require_integer(in[1]->fact);
     Value* indices = b.cast(in[1], DType::kI64);
-    Value* clamped = b.add("Clip", {indices, index_scalar(b, -shape[gathered]), index_scalar(b, shape[gathered] - 1)});
+    Value* clamped =
+        b.add("Clip", {indices, index_constant(b, -shape[gathered]), index_constant(b, shape[gathered] - 1)});
     const auto gather = [&](Value* x) { return x ? b.add("Gather", {x, clamped}, {{"axis", gathered}}) : nullptr; };
     // Only the rows that are asked for are dequantised, unless gathering would break up the blocks.
     const int64_t shift = blocked > gathered ? std::ssize(indices->fact.dims()) - 1 : 0;

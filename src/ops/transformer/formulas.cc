@@ -1,5 +1,6 @@
 #include "ops/transformer/formulas.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace strop {
@@ -92,7 +93,12 @@ void refuse_flag(const Node& node, std::string_view name) {
   if (node.attributes.flag(name)) fail("the attribute {} is not supported", name);
 }
 
-Value* index_constant(Builder& b, int64_t value) { return b.constant(Tensor::from_ints(DType::kI64, {}, {&value, 1})); }
+void refuse_additions(const Node& node, size_t inputs, std::initializer_list<std::string_view> attributes) {
+  for (size_t i = inputs; i < node.inputs().size(); ++i) refuse_input(node, i, std::to_string(i));
+  for (const Attribute& attribute : node.attributes) {
+    if (std::ranges::count(attributes, attribute.name) == 0) fail("the attribute {} is not supported", attribute.name);
+  }
+}
 
 Value* length_of(Builder& b, Value* x, int64_t axis) { return b.squeeze(b.size_of_axis(x, axis), {0}); }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ops/composite.h"
+#include "ops/quantized/formulas.h"
 
 namespace strop {
 
@@ -16,8 +17,9 @@ std::optional<float> custom_scale(const Node& node);
 /// These two fail on a feature that the node asks for and Strop lacks.
 void refuse_input(const Node& node, size_t index, std::string_view name);
 void refuse_flag(const Node& node, std::string_view name);
+/// com.microsoft's operators gain attributes and inputs without a new version, so this fails on any beyond those given.
+void refuse_additions(const Node& node, size_t inputs, std::initializer_list<std::string_view> attributes);
 
-Value* index_constant(Builder& b, int64_t value);
 /// The size of an axis as a scalar, and the vector 0, 1, ... of that length.
 Value* length_of(Builder& b, Value* x, int64_t axis);
 Value* positions_along(Builder& b, Value* x, int64_t axis);

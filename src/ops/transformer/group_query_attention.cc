@@ -64,6 +64,10 @@ struct GroupQueryAttention : Composite {
         key_epsilon(node.attributes.number("k_norm_epsilon", node.attributes.number("qk_norm_epsilon", 1e-6F))),
         options{.scale = custom_scale(node), .softcap = node.attributes.number("softcap", 0)} {
     sizing_inputs = 1U << 6;
+    refuse_additions(node, 17,
+                     {"num_heads", "kv_num_heads", "local_window_size", "causal", "do_rotary", "rotary_interleaved",
+                      "smooth_softmax", "q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon", "scale", "softcap",
+                      "qk_output", "sliding_window_cache", "kv_cache_bit_width", "k_quant_type", "v_quant_type"});
     if (window == 0 || window < -1 || (window > 0 && !causal)) fail("local_window_size cannot be {} here", window);
     for (const char* name : {"qk_output", "sliding_window_cache", "kv_cache_bit_width"}) refuse_flag(node, name);
     for (const char* name : {"k_quant_type", "v_quant_type"}) {

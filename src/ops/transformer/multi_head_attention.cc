@@ -18,6 +18,9 @@ struct MaskedAttention : Composite {
         causal(node.attributes.flag("unidirectional")),
         penalty(node.attributes.number("mask_filter_value", -10000)),
         options{.scale = custom_scale(node)} {
+    refuse_additions(node, 10,
+                     {"num_heads", "unidirectional", "mask_filter_value", "scale", "qkv_hidden_sizes", "do_rotary",
+                      "rotary_embedding_dim", "past_present_share_buffer"});
     refuse_flag(node, "do_rotary");
     refuse_flag(node, "past_present_share_buffer");
   }
@@ -74,6 +77,7 @@ struct ProjectedAttention : MaskedAttention {
         wants_present(node.output(1) != nullptr) {
     if (!widths.empty() && widths.size() != 3) fail("qkv_hidden_sizes must have 3 elements");
     if (!quantized) refuse_input(node, 6, "past_sequence_length");
+    if (node.inputs().size() > (quantized ? 9 : 7)) fail("it has more inputs than are supported");
   }
 
   std::vector<Value*> expand(Builder& b, Arguments in) const override {

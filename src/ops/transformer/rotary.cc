@@ -45,6 +45,7 @@ struct RotaryEmbedding : Rotary {
 
 struct MicrosoftRotaryEmbedding : Rotary {
   explicit MicrosoftRotaryEmbedding(const Node& node) : Rotary(node) {
+    refuse_additions(node, 4, {"num_heads", "rotary_embedding_dim", "interleaved", "is_packed_batching", "scale"});
     refuse_flag(node, "is_packed_batching");
     if (custom_scale(node).value_or(1) != 1) fail("a scale other than 1 is not supported");
   }
