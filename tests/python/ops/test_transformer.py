@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from support import assert_matches_onnxruntime, assert_same, load, one_node, run_onnxruntime, run_strop
 
 import strop
@@ -82,7 +83,9 @@ def test_diffusion_operators_follow_their_formulas(draw):
 
 
 @pytest.mark.parametrize("skip", [(2, 3, 8), (3, 8)])
-@pytest.mark.parametrize(("op_type", "vectors"), [("SkipLayerNormalization", 3), ("SkipSimplifiedLayerNormalization", 2)])
+@pytest.mark.parametrize(
+    ("op_type", "vectors"), [("SkipLayerNormalization", 3), ("SkipSimplifiedLayerNormalization", 2)]
+)
 def test_skip_normalization(draw, op_type, vectors, skip):
     inputs = [draw(2, 3, 8), draw(*skip)] + [draw(8) for _ in range(vectors)]
     check(op_type, inputs[:3])
@@ -138,7 +141,9 @@ def test_multi_head_cross_attention(draw):
     check("MultiHeadAttention", [draw(2, 4, 8), draw(2, 2, 5, 4), draw(2, 2, 5, 4), draw(24)], num_heads=2)
     check("MultiHeadAttention", [draw(2, 1, 8), draw(2, 5, 8), draw(2, 5, 8)], num_heads=2, unidirectional=1)
     inputs = [draw(2, 4, 8), draw(2, 5, 8), draw(2, 5, 8), None, None, draw(2, 2, 4, 5)]
-    check("MultiHeadAttention", inputs, outputs=4, num_heads=2)
+    model, feed = node("MultiHeadAttention", inputs, outputs=4, num_heads=2)
+    model.graph.output[3].type.tensor_type.elem_type = TensorProto.FLOAT  # ONNX Runtime cannot infer it.
+    assert_matches_onnxruntime(model, feed)
 
 
 def test_packed_heads_equal_separate_ones(draw):
@@ -217,7 +222,14 @@ def test_rotary_embedding(draw, shape, positions, interleaved):
 
 @pytest.mark.parametrize("causal", [0, 1])
 def test_standard_attention_with_free_sizes(draw, causal):
-    inputs = [draw(2, 4, 3, 8), draw(2, 2, 3, 8), draw(2, 2, 3, 6), draw(2, 4, 3, 8), draw(2, 2, 5, 8), draw(2, 2, 5, 6)]
+    inputs = [
+        draw(2, 4, 3, 8),
+        draw(2, 2, 3, 8),
+        draw(2, 2, 3, 6),
+        draw(2, 4, 3, 8),
+        draw(2, 2, 5, 8),
+        draw(2, 2, 5, 6),
+    ]
     model, feed = one_node("Attention", inputs, outputs=3, is_causal=causal)
     model.opset_import[0].version = 23
     for value in model.graph.input:
@@ -230,6 +242,7 @@ def test_standard_attention_with_free_sizes(draw, causal):
     ("op_type", "attributes", "message"),
     [
         ("Attention", {"num_heads": 2, "do_rotary": 1}, "do_rotary is not supported"),
+        ("MultiHeadAttention", {"num_heads": 2, "alibi": 1}, "alibi is not supported"),
         ("Attention", {"num_heads": 0}, "num_heads is 0"),
         ("MultiHeadAttention", {"num_heads": 3}, "does not divide among 3 heads"),
         ("GroupQueryAttention", {"num_heads": 2, "kv_num_heads": 2, "qk_output": 1}, "qk_output is not supported"),
