@@ -2,12 +2,21 @@
 
 import numpy as np
 import pytest
+import strop
 from onnx import TensorProto
 from support import assert_matches_onnxruntime, assert_same, one_node, parse, run_strop
 
-import strop
-
 INT64 = np.iinfo(np.int64)
+UNARY = (
+    "Abs Neg Sign Floor Ceil Round Reciprocal Sqrt Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh "
+    "Atanh Relu LeakyRelu ThresholdedRelu Elu Selu Celu Shrink Sigmoid HardSigmoid HardSwish Mish Softplus Softsign "
+    "Gelu IsNaN IsInf"
+)
+REDUCTIONS = "Sum Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp"
+EQUATIONS = (
+    "ij,jk bhid,bhjd->bhij abcd,cde->abe ab,cd->dbca iij,jk->ki iii->i ijij->ji ii i,i->i i,i ij->j ...ij,...jk->...ik "
+    "a...b,b->...a ab,bc,cd->da abc,abd,ae->ec bA,Ac ,i->i abc,dec->abde"
+)
 
 
 def normal(*shape, seed=0):
@@ -23,12 +32,7 @@ def result(op_type, inputs, **options):
     return run_strop(*one_node(op_type, inputs, **options), reference_only=True)["y0"]
 
 
-@pytest.mark.parametrize(
-    "op_type",
-    "Abs Neg Sign Floor Ceil Round Reciprocal Sqrt Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh "
-    "Atanh Relu LeakyRelu ThresholdedRelu Elu Selu Celu Shrink Sigmoid HardSigmoid HardSwish Mish Softplus Softsign "
-    "Gelu IsNaN IsInf".split(),
-)
+@pytest.mark.parametrize("op_type", UNARY.split())
 def test_unary_defaults(op_type):
     compare(op_type, [normal(3, 1000) * 2])
 
@@ -138,7 +142,7 @@ def test_scaled_attention_is_its_formula():
     assert_same(result("ScaledAttention", [q, kt, v, mask], domain="strop", scale=0.5, nan_to_zero=1), expected)
 
 
-@pytest.mark.parametrize("kind", "Sum Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp".split())
+@pytest.mark.parametrize("kind", REDUCTIONS.split())
 @pytest.mark.parametrize("axes", [[0, 2], [-1], [1, 2], [3, 0]])
 def test_reductions_take_axes_both_ways(kind, axes):
     x = np.abs(normal(2, 3, 4, 5)) + 0.5
@@ -166,11 +170,7 @@ def test_cumulative_sum_and_determinant():
     compare("Det", [normal(3, 5, 5)])
 
 
-@pytest.mark.parametrize(
-    "equation",
-    "ij,jk bhid,bhjd->bhij abcd,cde->abe ab,cd->dbca iij,jk->ki iii->i ijij->ji ii i,i->i i,i ij->j ...ij,...jk->...ik "
-    "a...b,b->...a ab,bc,cd->da abc,abd,ae->ec bA,Ac ,i->i abc,dec->abde".split(),
-)
+@pytest.mark.parametrize("equation", EQUATIONS.split())
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_einsum(equation, dynamic):
     terms = equation.split("->")[0].replace("...", "yz").split(",")

@@ -4,9 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from support import assert_matches_onnxruntime, assert_same, one_node, parse, run_onnxruntime, run_strop
-
 import strop
+from support import assert_matches_onnxruntime, assert_same, one_node, parse, run_onnxruntime, run_strop
 
 
 def normal(*shape, seed=0):
