@@ -109,6 +109,7 @@ struct Range : Operator {
           Dims{float_count(in[0].constant().to_double(), in[1].constant().to_double(), in[2].constant().to_double())};
       return;
     }
+    if (in[0].dtype == DType::kUndefined) return;
     require_integer(in[0]);
     const Dim start = in[0].elements()[0];
     const Dim limit = in[1].elements()[0];

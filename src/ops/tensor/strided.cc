@@ -14,9 +14,10 @@ constexpr int64_t kFar = int64_t{1} << 60;
 
 /// A slice's bound counted from the start and not yet clamped, if its sign is known.
 std::optional<Dim> from_start(const Dim& bound, const Dim& size) {
-  const Dim near = bound.is_constant() ? Dim(std::clamp(bound.value(), -kFar, kFar)) : bound;
-  if (near.lower_bound() >= 0) return near;
-  if (near.upper_bound() < 0) return near + size;
+  if (bound.lower_bound() >= kFar) return size;
+  if (bound.upper_bound() <= -kFar) return -1;
+  if (bound.lower_bound() >= 0) return bound;
+  if (bound.upper_bound() < 0) return bound + size;
   return std::nullopt;
 }
 
@@ -24,7 +25,8 @@ Slice::Range slice_range(const Dim& size, const Dim& stated_start, const Dim& st
   if (step == 0) fail("a step is 0");
   step = std::clamp(step, -kFar, kFar);
   const std::optional<Dim> start = from_start(stated_start, size);
-  const std::optional<Dim> end = from_start(stated_end, size);
+  // Exporters also spell "to the end" in 32 bits.
+  const std::optional<Dim> end = stated_end == INT32_MAX ? size : from_start(stated_end, size);
   if (!start || !end) return {Dim::unknown(), Dim::unknown(), step};
   // A size that is an expression, such as a convolution's, may not be provably positive, but it is.
   const auto not_negative = [&](const Dim& dim) { return dim == size ? dim : max(dim, 0); };
