@@ -1,6 +1,9 @@
 """Control flow, sequences and optionals."""
 
+import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -78,6 +81,19 @@ def test_an_endless_loop_yields_to_a_signal():
             session.run({"x": ramp(1)})
     finally:
         signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.mark.parametrize("size", [0, 1000])
+def test_an_endless_loop_that_collects_meets_the_memory_limit(size, tmp_path):
+    model = parse(
+        "g () => (y) { y = Loop() <body = b (i, go) => (go, z) { z = Neg(x) }> }", constants={"x": ramp(size)}
+    )
+    path = tmp_path / "model.onnx"
+    path.write_bytes(model.SerializeToString())
+    command = [sys.executable, "-c", "import strop, sys; strop.Session(sys.argv[1]).run({})", path]
+    environment = {**os.environ, "STROP_MAX_MEMORY_MB": "16", "PYTHONPATH": os.pathsep.join(sys.path)}
+    process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60, check=False)
+    assert "STROP_MAX_MEMORY_MB" in process.stderr
 
 
 @pytest.mark.parametrize(

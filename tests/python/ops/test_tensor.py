@@ -91,7 +91,7 @@ def test_every_type_moves(dtype):
 
 def test_a_slice_of_a_free_size_has_the_length_that_it_reports():
     rng = np.random.default_rng(0)
-    bounds = [LOWEST, -4, -2, -1, 0, 1, 2, 4, HIGHEST]
+    bounds = [LOWEST, -4, -2, -1, 0, 1, 2, 4, 2**31 - 1, HIGHEST]
     text = "g (float[n] x) => (y, shape) { y = Slice(x, start, end, axis, step) shape = Shape(y) }"
     for _ in range(150):
         start, end = map(int, rng.choice(bounds, 2))
