@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
+import strop
 from onnx import TensorProto, helper, numpy_helper
 from support import assert_matches_onnxruntime, assert_same, load, one_node, run_onnxruntime, run_strop
-
-import strop
 
 f32 = np.float32
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]

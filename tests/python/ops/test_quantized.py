@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import strop
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 from support import (
@@ -14,8 +15,6 @@ from support import (
     run_onnxruntime,
     run_strop,
 )
-
-import strop
 
 MICROSOFT = "com.microsoft"
 f32, u8, i8 = np.float32, np.uint8, np.int8

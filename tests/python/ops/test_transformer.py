@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 import pytest
+import strop
 from onnx import TensorProto
 from support import assert_matches_onnxruntime, assert_same, load, one_node, run_onnxruntime, run_strop
-
-import strop
 
 f32, i32 = np.float32, np.int32
 
