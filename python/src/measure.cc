@@ -1,7 +1,6 @@
-#include <algorithm>
-
 #include "arrays.h"
 #include "binding.h"
+#include "inputs.h"
 #include "io/files.h"
 #include "measure/bench.h"
 #include "measure/inspect.h"
@@ -17,8 +16,6 @@ ModelSource to_source(nb::handle model) {
   return {PyBytes_Check(model.ptr()) ? "(bytes)" : to_path(model), model_reader(model)};
 }
 
-bool is_path_object(nb::handle value) { return nb::hasattr(value, "__fspath__"); }
-
 /// A `Workload`, and the Python objects that it views.
 class BoundWorkload {
  public:
@@ -28,11 +25,7 @@ class BoundWorkload {
             .model = to_source(model),
             .engine = {.threads = to_threads(threads), .device = device, .precision = precision, .simplify = simplify},
             .inputs = {.sizes = to_sizes(shapes, dims), .seed = seed}} {
-    if (PyUnicode_Check(inputs.ptr()) || is_path_object(inputs)) {
-      workload_.files.sources.push_back(to_path(inputs));
-    } else if (!inputs.is_none()) {
-      add_named_inputs(inputs);
-    }
+    add_inputs(inputs, workload_.model.read, workload_.inputs.given, workload_.files, lenders_);
   }
 
   nb::dict run() const {
@@ -57,21 +50,6 @@ class BoundWorkload {
   }
 
  private:
-  void add_named_inputs(nb::handle inputs) {
-    const Model model = workload_.model.read();
-    const std::vector<Port>& ports = model.graph->input_ports;
-    for (const nb::handle key : inputs) {
-      const std::string name = from_str(key);
-      const nb::object value = inputs[key];
-      if (is_path_object(value)) {
-        workload_.files.sources.push_back(name + "=" + to_path(value));
-        continue;
-      }
-      const auto port = std::ranges::find(ports, name, &Port::name);
-      workload_.inputs.given.push_back({name, from_python(value, port != ports.end() ? *port : Port{name}, lenders_)});
-    }
-  }
-
   Lenders lenders_;
   Workload workload_;
 };

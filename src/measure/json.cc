@@ -1,8 +1,6 @@
 // The reports as JSON. docs/cli.md lists the fields.
 
-#include <nlohmann/json.hpp>
-
-#include "base/version.h"
+#include "base/json.h"
 #include "measure/bench.h"
 #include "measure/inspect.h"
 #include "measure/profile.h"
@@ -10,19 +8,6 @@
 
 namespace strop {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-// Raised when a field is removed or changes its meaning.
-constexpr int kFormatVersion = 1;
-
-std::string dump(const Json& json, int indent = 2) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + '\n';
-}
-
-Json header(std::string_view command) {
-  return {{"format", "strop." + std::string(command)}, {"version", kFormatVersion}, {"strop_version", kVersion}};
-}
 
 template <typename T, typename Convert>
 Json array_of(const std::vector<T>& items, Convert convert) {
@@ -49,7 +34,7 @@ Json input_json(const InputUsed& input) {
 }
 
 Json header(std::string_view command, const Setup& setup) {
-  Json json = header(command);
+  Json json = report_header(command);
   json.update({{"model", setup.model},
                {"device", setup.device},
                {"precision", setup.precision},
@@ -131,7 +116,7 @@ std::string to_json(const InspectReport& report) {
   const auto weight_json = [](const WeightCount& count) {
     return Json{{"dtype", name_of(count.dtype)}, {"elements", count.elements}, {"bytes", count.bytes}};
   };
-  Json json = header("inspect");
+  Json json = report_header("inspect");
   json.update({{"model", report.model},
                {"ir_version", report.ir_version},
                {"opsets", opsets},
@@ -202,7 +187,7 @@ std::string to_chrome_trace(const ProfileReport& report) {
            {"fused", fused_json(node)},
            {"output_shape", node.output_shape}});
     }
-    add("Session", "model_run", run.start_ns, run.end_ns, header("trace"));
+    add("Session", "model_run", run.start_ns, run.end_ns, report_header("trace"));
   }
   return dump(events, -1);
 }
