@@ -37,7 +37,7 @@ Source always(double value) {
 class Generator {
  public:
   Generator(const Graph& graph, const InputRequest& request)
-      : graph_(graph), size_class_(request.size_class), random_(request.seed) {}
+      : graph_(graph), size_class_(request.size_class), fill_(request.fill), random_(request.seed) {}
 
   Tensor make(const Port& port, const Value& input) {
     const Fact& fact = input.fact;
@@ -47,7 +47,7 @@ class Generator {
     if (!fact.has_static_shape()) fail("input '{}' declares no rank: give it a shape or a value", port.name);
     const Shape shape = to_shape(fact.dims());
     if (fact.dtype == DType::kString) return words(shape);
-    return fill(fact.dtype, shape, source(port.name, input, shape));
+    return fill(fact.dtype, shape, fill_ ? fill_ : source(port.name, input, shape));
   }
 
  private:
@@ -126,6 +126,7 @@ class Generator {
 
   const Graph& graph_;
   SizeClass size_class_;
+  Source fill_;
   Random random_;
 };
 

@@ -42,6 +42,8 @@ struct InputRequest {
   std::vector<NamedTensor> given;
   SizeClass size_class = SizeClass::kTypical;
   uint64_t seed = 0;
+  /// If set, it gives each generated number from its row-major position, whether or not the model can take it.
+  std::function<double(int64_t)> fill;
   /// If set, this runs the model on each proposal and throws `Error` to have other sizes tried. It finds the limits
   /// that inference cannot see, such as those inside a branch. If it refuses them all, its first error is thrown.
   std::function<void(std::span<const Tensor>)> trial;

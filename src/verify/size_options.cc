@@ -72,14 +72,17 @@ size_t find_input(const Graph& graph, std::string_view name) {
   return required.front();
 }
 
+bool has_input_dim(const Graph& graph, std::string_view name) {
+  return !name.empty() && std::ranges::any_of(graph.input_ports, [&](const Port& port) {
+    return port.declared.shape && std::ranges::count(*port.declared.shape, name, &Dim::name) > 0;
+  });
+}
+
 FixedSizes resolve_sizes(const Graph& graph, const SizeOptions& options, std::span<const NamedTensor> given,
                          bool overwrite) {
   FixedSizes fixed{.shapes = std::vector<std::optional<Shape>>(graph.input_ports.size()), .dims = options.dims};
   for (const auto& [name, size] : options.dims) {
-    const auto has_name = [&](const Port& port) {
-      return port.declared.shape && std::ranges::count(*port.declared.shape, name, &Dim::name) > 0;
-    };
-    if (name.empty() || !std::ranges::any_of(graph.input_ports, has_name)) fail("no input has a dimension '{}'", name);
+    if (!has_input_dim(graph, name)) fail("no input has a dimension '{}'", name);
     if (size < 0) fail("dimension '{}' cannot have the size {}", name, size);
   }
   const auto add = [&](const std::string& name, const Shape& shape) {

@@ -21,6 +21,8 @@ struct FixedSizes {
 FixedSizes resolve_sizes(const Graph& graph, const SizeOptions& options, std::span<const NamedTensor> given,
                          bool overwrite = false);
 
+bool has_input_dim(const Graph& graph, std::string_view name);
+
 /// Sees the graph inferred for one choice of sizes, and returns whether that choice will do.
 using SizeJudge = std::function<bool(const std::vector<AssumedSize>&)>;
 
