@@ -36,5 +36,6 @@ void run_interruptibly(const std::function<void()>& work);
 void bind_operators(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_measure(nb::module_& module);
+void bind_optimize(nb::module_& module);
 
 }  // namespace strop::python

@@ -38,4 +38,5 @@ NB_MODULE(_core, module) {
   bind_operators(module);
   bind_session(module);
   bind_measure(module);
+  bind_optimize(module);
 }

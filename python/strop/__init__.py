@@ -2,16 +2,21 @@
 
 from strop._core import Error, Port, Session, __version__, set_log_level
 from strop._measure import bench, inspect, peak_flops, profile, run
+from strop._optimize import CheckFailed, list_rules, optimize, verify
 
 __all__ = [
+    "CheckFailed",
     "Error",
     "Port",
     "Session",
     "__version__",
     "bench",
     "inspect",
+    "list_rules",
+    "optimize",
     "peak_flops",
     "profile",
     "run",
     "set_log_level",
+    "verify",
 ]

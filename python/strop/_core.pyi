@@ -3,6 +3,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 __version__: str
+NEWEST_OPSET: int
 
 class Error(Exception): ...
 
@@ -58,3 +59,21 @@ def inspect(
     model: str | os.PathLike[str] | bytes, shapes: Mapping[str, Sequence[int]] | None, dims: Mapping[str, int] | None
 ) -> str: ...
 def peak_flops() -> float: ...
+
+class Check:
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes,
+        inputs: Mapping[str, Any] | str | os.PathLike[str] | None,
+        shapes: Mapping[str, Sequence[int]] | None,
+        dims: Mapping[str, int] | None,
+        tolerance: float,
+        runs: int,
+        seed: int,
+        fill: str,
+        threads: int | None,
+    ) -> None: ...
+    def verify(self, candidate: str | os.PathLike[str] | bytes | None, device: str, precision: str) -> str: ...
+    def optimize(self, output: str | os.PathLike[str] | None, settings: dict[str, Any]) -> tuple[str, str, bytes]: ...
+
+def rules() -> list[tuple[str, str, str]]: ...

@@ -7,6 +7,8 @@
 namespace strop::cli {
 
 // Each is defined in the file of its name.
+std::unique_ptr<Command> optimize_command();
+std::unique_ptr<Command> verify_command();
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> bench_command();

@@ -12,10 +12,7 @@ namespace {
 
 ExitStatus run_program(int argc, const char* const* argv) {
   const std::unique_ptr<Command> commands[] = {
-      run_command(),
-      inspect_command(),
-      bench_command(),
-      profile_command(),
+      optimize_command(), verify_command(), run_command(), inspect_command(), bench_command(), profile_command(),
   };
   Command* command = parse(commands, argc, argv);
   const ExitStatus status = command != nullptr ? command->run() : ExitStatus::kDone;

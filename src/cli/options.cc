@@ -60,6 +60,16 @@ void add_workload_options(Command& command, Workload& workload) {
   add_input_options(command, workload.files);
 }
 
+void add_check_options(Command& command, CheckOptions& options) {
+  command.option("--tolerance", "X",
+                 fmt::format("The error allowed, relative to an output's scale [{}]", options.tolerance),
+                 into(options.tolerance));
+  command.option("--runs", "N", fmt::format("How many sets of inputs to check with [{}]", options.runs),
+                 into(options.runs, 1));
+  command.option("--seed", "N", "The seed of generated inputs [0]", into(options.seed));
+  add_input_options(command, options.files);
+}
+
 void add_schedule_options(Command& command, Schedule& schedule) {
   command.option("--warmup", "SECONDS", fmt::format("How long to run before measuring [{}]", schedule.warmup_seconds),
                  into(schedule.warmup_seconds));

@@ -5,6 +5,7 @@
 
 #include "cli/command.h"
 #include "measure/workload.h"
+#include "verify/verify.h"
 
 namespace strop::cli {
 
@@ -19,6 +20,8 @@ void add_input_options(Command& command, InputFiles& files);
 void add_model_argument(Command& command, ModelSource& model);
 /// All of the above, `--no-simplify` and `--seed`.
 void add_workload_options(Command& command, Workload& workload);
+/// `--input`, `--tolerance`, `--runs` and `--seed`.
+void add_check_options(Command& command, CheckOptions& options);
 /// `--warmup`, `--seconds` and `--runs`.
 void add_schedule_options(Command& command, Schedule& schedule);
 

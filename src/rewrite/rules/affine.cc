@@ -165,9 +165,6 @@ class Absorber {
   }
 
   Value* into_product(Node& node, const Affine& f) {
-    if (node.is("MatMul") && !node.input(1)->is_constant() && f.scale.size() == 1 && !f.shifts()) {
-      return through(node, Affine::of(f.scale.reshaped({}), number(0), node.input(0)->fact.rank()));
-    }
     if (!has_constant_parameters(node) || node.input(1)->fact.rank() != 2 || f.shape().empty()) return nullptr;
     const Tensor& w = node.input(1)->fact.value;
     const Gemm* gemm = node.as<Gemm>();
@@ -301,22 +298,6 @@ Value* fold_into_producer(const Match& m, Patch& p) {
   return Absorber(p).absorb(node->x, node->f);
 }
 
-/// Attention scales its keys, which come from a cache, as often as its queries, whose weights can take the factor.
-Rule fold_scale_across_product() {
-  Var a, b;
-  Scalar factor;
-  const Pattern scaled = b * factor;
-  return Rule("fold-scale-and-shift", Level::kExtended, "")
-      .match(op("MatMul", {a, scaled}))
-      .require("the factor adds no axes", [=](const Match& m) { return same_shape(m[b], m[scaled]); })
-      .require("they are floats", [=](const Match& m) { return is_float(m.fact(b).dtype); })
-      .only_if_it_saves(1)
-      .replace([=](const Match& m, Patch& p) -> Value* {
-        Value* left = Absorber(p).absorb(m[a], Affine::of(number(m.number(factor)), number(0), m.fact(a).rank()));
-        return left != nullptr ? p.add("MatMul", {left, m[b]}) : nullptr;
-      });
-}
-
 }  // namespace
 
 void add_affine(Rules& rules) {
@@ -327,7 +308,6 @@ void add_affine(Rules& rules) {
                        "Folds a constant Mul, Div, Add or Sub into the weights or constants before it")
                       .match(op({"Add", "Sub", "Mul", "Div"}, {}).more_inputs())
                       .replace(fold_into_producer));
-  rules.push_back(fold_scale_across_product());
 }
 
 }  // namespace strop

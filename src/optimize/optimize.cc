@@ -1,0 +1,111 @@
+#include "optimize/optimize.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/text.h"
+#include "graph/walk.h"
+#include "ops/infer.h"
+#include "optimize/checked_rewrite.h"
+#include "optimize/float_type.h"
+#include "optimize/interface.h"
+#include "rewrite/opset.h"
+#include "verify/sizes.h"
+
+namespace strop {
+namespace {
+
+size_t stored_size(const Tensor& tensor) {
+  if (!tensor) return 0;
+  if (tensor.dtype() != DType::kString) return ceil_div(tensor.size() * bits_of(tensor.dtype()), 8);
+  size_t bytes = 0;
+  for (const std::string_view text : tensor.data<std::string_view>()) bytes += text.size();
+  return bytes;
+}
+
+Census take_census(const Model& model) {
+  Census census;
+  for_each_graph(model, [&](const Graph& graph) {
+    for (const Port& port : graph.input_ports) census.weight_bytes += stored_size(port.default_value);
+    for (const Value* constant : graph.constants()) census.weight_bytes += stored_size(constant->fact.value);
+    for (const Node& node : graph.nodes()) {
+      ++census.nodes;
+      ++census.operators[node.domain.empty() ? node.op_type : node.domain + "." + node.op_type];
+      for (const Attribute& attribute : node.attributes) {
+        if (const auto* tensor = std::get_if<Tensor>(&attribute.value)) census.weight_bytes += stored_size(*tensor);
+      }
+    }
+  });
+  return census;
+}
+
+void change_interface(Model& model, const OptimizeOptions& options) {
+  Graph& graph = *model.graph;
+  if (options.freeze_defaults) freeze_defaults(graph);
+  drop_outputs(graph, options.drop_outputs);
+  if (options.inputs.empty() && options.outputs.empty()) return fix_input_shapes(model, options.sizes, true);
+
+  // A size may be meant for an input that the cut removes, or for one that it makes.
+  SizeOptions before, after;
+  for (const auto& entry : options.sizes.shapes) {
+    (std::ranges::count(graph.input_ports, entry.first, &Port::name) > 0 ? before : after).shapes.insert(entry);
+  }
+  for (const auto& entry : options.sizes.dims) (has_input_dim(graph, entry.first) ? before : after).dims.insert(entry);
+  fix_input_shapes(model, before, /*overwrite=*/true);
+  cut_graph(model, options.inputs, options.outputs);
+  fix_input_shapes(model, after, /*overwrite=*/true);
+}
+
+std::optional<double> measure_conversion(const Model& before, const Model& after, CheckOptions options) {
+  options.runs = 1;
+  options.tolerance = std::numeric_limits<double>::infinity();
+  std::optional<double> largest;
+  for (const RunCheck& run : verify(before, after, options, {.simplify = false}).runs) {
+    for (const OutputCheck& output : run.outputs) largest = std::max(largest.value_or(0), output.error);
+  }
+  return largest;
+}
+
+void convert(Model& model, const OptimizeOptions& options, OptimizeReport& report) {
+  const std::string_view type = name_of(*options.float_type);
+  if (options.progress) options.progress(fmt::format("converting to {}", type));
+  const Model before = model.clone();
+  if (const size_t kept = convert_float_type(model, *options.float_type)) {
+    report.warnings.push_back(fmt::format("{} could not be converted to {}.", plural(kept, "node"), type));
+  }
+  // The conversion leaves Casts that do nothing. A rule that the check caught gets no second chance.
+  OptimizeOptions tidying{.simplify = options.simplify, .keep_weights = options.keep_weights};
+  tidying.simplify.level = std::min(options.simplify.level, Level::kBasic);
+  for (const LeftOut& fault : report.left_out) tidying.simplify.skip.push_back(fault.rule);
+  OptimizeReport unused;
+  rewrite_unchecked(model, tidying, unused);
+  if (report.check && !report.check->runs.empty()) {
+    report.conversion_error = measure_conversion(before, model, options.check);
+  }
+}
+
+}  // namespace
+
+DType parse_float_type(std::string_view name) {
+  const std::optional<DType> dtype = parse_dtype(name);
+  if (dtype != DType::kF16 && dtype != DType::kF32) fail("the float type must be fp16 or fp32, not '{}'", name);
+  return *dtype;
+}
+
+OptimizeReport optimize(Model& model, const OptimizeOptions& options) {
+  OptimizeReport report{.before = take_census(model)};
+  change_interface(model, options);
+  Model original = options.verify ? model.clone() : Model();
+  if (options.opset != 0) raise_opset(model, options.opset);
+  if (options.verify) {
+    rewrite_checked(model, std::move(original), options, report);
+  } else {
+    rewrite_unchecked(model, options, report);
+  }
+  if (!options.sizes.empty()) declare_output_sizes(*model.graph);
+  if (options.float_type && !report.failed()) convert(model, options, report);
+  report.after = take_census(model);
+  return report;
+}
+
+}  // namespace strop
