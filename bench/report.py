@@ -47,15 +47,19 @@ def table(contests: Sequence[Contest], engines: Sequence[str], floors: Mapping[s
     header = ["Model", "FLOP floor", *titles, *(f"{titles[0]} / {rival}" for rival in titles[1:])]
     rows = [row(contest, engines, floors.get(contest.model.name)) for contest in contests]
     rows = [cells for cells in [header, *rows, mean_row(contests, engines)] if cells]
+    return markdown(rows, numeric=range(1, 2 + len(engines)))
+
+
+def markdown(rows: Sequence[list[str]], numeric: range) -> str:
+    """The first row is the header. The `numeric` columns are aligned right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    numeric = range(1, 2 + len(engines))
-    rows.insert(1, ["-" * (width - 1) + (":" if i in numeric else "-") for i, width in enumerate(widths)])
+    rule = ["-" * (width - 1) + (":" if i in numeric else "-") for i, width in enumerate(widths)]
 
     def line(cells: list[str]) -> str:
         padded = (cell.rjust(widths[i]) if i in numeric else cell.ljust(widths[i]) for i, cell in enumerate(cells))
         return f"| {' | '.join(padded)} |"
 
-    return "\n".join(map(line, rows))
+    return "\n".join(map(line, [rows[0], rule, *rows[1:]]))
 
 
 def machine() -> str:

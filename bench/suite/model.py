@@ -17,6 +17,10 @@ Generator = Callable[[np.random.Generator, tuple[int, ...]], Array]
 Exporter = Literal["torchscript", "dynamo"]
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("STROP_CACHE") or "~/.cache/strop").expanduser()
+
+
 def normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     return rng.standard_normal(shape, dtype=np.float32)
 
@@ -69,8 +73,7 @@ class Model:
 
     @property
     def path(self) -> Path:
-        cache = Path(os.environ.get("STROP_CACHE") or "~/.cache/strop").expanduser()
-        return cache / "suite" / f"{self.name}.onnx"
+        return cache_folder() / "suite" / f"{self.name}.onnx"
 
     def feed(self, size: Size, seed: int = 0) -> Tensors:
         rng = np.random.default_rng(seed)
