@@ -79,7 +79,8 @@ packages:
 # Brings the environment $(1) up to the requirements file $(2). A copy of the file records what was installed.
 define install_requirements
 @cmp -s $(2) $(1)/requirements.txt || \
-	{ python3 -m venv $(1) && $(1)/bin/python -m pip install -r $(2) && cp $(2) $(1)/requirements.txt; }
+	{ echo "Installing $(2) into $(1)" && python3 -m venv $(1) && \
+	$(1)/bin/python -m pip install --quiet -r $(2) && cp $(2) $(1)/requirements.txt; }
 endef
 
 venv: packages
