@@ -68,7 +68,8 @@ class Search {
             fmt::format("The result could not be checked as a whole: {}", whole.check.notes.front()));
       }
       report_.check = std::move(whole.check);
-      if (checks_regions_) report_.regions = std::move(whole.regions);
+      if (checks_regions_ || whole.regions.checked > 0 || !whole.regions.unchecked.empty())
+        report_.regions = std::move(whole.regions);
       return std::move(whole.model);
     }
   }
@@ -114,7 +115,9 @@ class Search {
     Attempt result{.model = start_.clone()};
     result.rewrites = rewrite(result.model, options_, [&](const Application& application) {
       if (result.sites.size() == limit || is_banned(application)) return false;
-      if (checks_regions_ && !passes_alone(application, result.regions)) return false;
+      // A run of the whole model may never enter a subgraph.
+      const bool is_nested = application.root.graph().owner() != nullptr;
+      if ((checks_regions_ || is_nested) && !passes_alone(application, result.regions)) return false;
       result.sites.emplace_back(application);
       return true;
     });

@@ -54,7 +54,7 @@ struct LeftOut {
   std::string evidence;
 };
 
-/// The rewrites that were checked one by one, since the whole model could not be.
+/// The rewrites that were checked one by one: those in subgraphs, and all where the whole model cannot be checked.
 struct RegionTally {
   size_t checked = 0;
   /// By rule, those that could not be run alone either.

@@ -49,9 +49,9 @@ std::string check_text(const OptimizeReport& report) {
   }
   for (const std::string& note : report.check->notes) add(note);
   if (report.regions) {
-    add(fmt::format("checked one by one instead: {}", plural(report.regions->checked, "rewrite")));
+    add(fmt::format("checked one by one: {}", plural(report.regions->checked, "rewrite")));
     for (const auto& [rule, count] : report.regions->unchecked) {
-      add(fmt::format("not checked: {} of {}", plural(count, "use"), rule));
+      add(fmt::format("could not be checked alone: {} of {}", plural(count, "use"), rule));
     }
   }
   for (const auto& [rule, node, evidence] : report.left_out) {

@@ -64,6 +64,10 @@ Baseline::Baseline(Model original, CheckOptions options)
     return;
   }
   record_runs(*session);
+  if (!is_random_) return;
+  // Each run draws new numbers, and a candidate will not make the runs that were refused.
+  session = load(original_, {.simplify = false});
+  for (Run& run : runs_) run.outputs = session->run(run.inputs.tensors);
 }
 
 Session Baseline::load(const Model& model, SessionOptions engine) const {

@@ -64,8 +64,8 @@ bool seed_random_operators(Model& model) {
     found = true;
     if (node.attributes.has("seed")) return;
     const std::string& name = node.origins.empty() ? node.name : model.source_nodes[node.origins.front()].name;
-    // A float holds 24 bits exactly.
-    node.attributes.set("seed", static_cast<float>(std::hash<std::string>()(name) % (1 << 24)));
+    const auto seed = static_cast<int64_t>(std::hash<std::string>()(name) % (1 << 24));  // Exact in a float.
+    node.attributes.set("seed", node.is("Dropout") ? Attribute::Payload(seed) : static_cast<float>(seed));
   });
   return found;
 }
