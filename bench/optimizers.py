@@ -209,7 +209,8 @@ def speed_table(subjects: Sequence[Subject], scratch: Path) -> str:
 def deep_model(blocks: int) -> onnx.ModelProto:
     """Ten nodes a block: a convolution to fuse, shape arithmetic to fold, and transposes that cancel."""
     rng = np.random.default_rng(0)
-    nodes, weights = [], []
+    nodes: list[onnx.NodeProto] = []
+    weights: list[onnx.TensorProto] = []
 
     def add(op_type: str, *inputs: str | Array, **attributes: Sequence[int]) -> str:
         names = []

@@ -7,12 +7,11 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
+import strop
 import support
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
-
-import strop
 
 WEIGHTS = np.arange(512, dtype=np.float32)
 FEED = {"x": np.ones(512, np.float32)}

@@ -135,7 +135,7 @@ def main() -> int:
         return 0
     if arguments.output_model is None:
         parser.error("input_model and output_model are required")
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         return simplify_file(arguments)
     except (strop.Error, OSError) as error:
