@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -102,14 +103,16 @@ struct DimHash {
 // The tables are only looked up, never walked, so results do not depend on addresses. Each entry is checked when it is
 // found, since its node may have been erased or rewired meanwhile.
 struct Scope::Tables {
-  std::unordered_map<const Node*, size_t> positions;
-  std::unordered_map<size_t, Node*> nodes;
+  /// In a large graph, freeing the entries one by one costs more than the sweep that made them.
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_map<const Node*, size_t> positions{&arena};
+  std::pmr::unordered_map<size_t, Node*> nodes{&arena};
   /// Null where several constants share the hash, and a deeper one tells them apart.
-  std::unordered_map<size_t, Value*> constants;
-  std::unordered_set<const Value*> distinct_constants;
-  std::unordered_map<size_t, Value*> sizes;
-  std::unordered_map<Dim, std::vector<Place>, DimHash> elements;
-  std::unordered_map<Dim, Place, DimHash> input_axes;
+  std::pmr::unordered_map<size_t, Value*> constants{&arena};
+  std::pmr::unordered_set<const Value*> distinct_constants{&arena};
+  std::pmr::unordered_map<size_t, Value*> sizes{&arena};
+  std::pmr::unordered_map<Dim, std::vector<Place>, DimHash> elements{&arena};
+  std::pmr::unordered_map<Dim, Place, DimHash> input_axes{&arena};
 };
 
 Scope::Scope(Graph& graph, Scope* outer) : graph_(graph), outer_(outer), tables_(std::make_unique<Tables>()) {
