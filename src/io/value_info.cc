@@ -134,7 +134,8 @@ Message encode_value_info(std::string_view name, const Fact& fact, bool is_optio
 }
 
 Message encode_port(std::string_view name, const Port& port, const Fact& inferred) {
-  if (port.encoded.empty()) {
+  // ONNX infers no type for a subgraph's output that is an initializer, so there the port must give one.
+  if (port.encoded.empty() || (inferred.is_constant() && port.declared.dtype == DType::kUndefined)) {
     Fact fact = has_onnx_type(port.declared) ? port.declared : inferred;
     if (!fact.shape) fact.shape = inferred.shape;
     return encode_value_info(name, fact, port.is_optional);

@@ -204,3 +204,10 @@ def test_training_mode_is_pointed_out_and_still_checked():
     model = parse(text, constants={"ratio": np.float32(0.5), "training": True})
     with pytest.warns(UserWarning, match="training mode"):
         assert strop.optimize(model.SerializeToString())["check"]["verdict"] == "same"
+
+
+def test_an_untyped_branch_output_that_folds_gets_a_type():
+    text = """g (float[2] x, bool c) => (float[2] y) {
+        y = If(c) <then_branch = a () => (p) { p = Sin(w) }, else_branch = b () => (q) { q = Cos(x) }> }"""
+    result = optimized(parse(text, constants={"w": floats(2)}))
+    assert not onnx.helper.get_node_attr_value(result.graph.node[0], "then_branch").node
