@@ -17,9 +17,9 @@ constexpr float kSmallestHalf = 0x1p-24F;
 constexpr int kNever = kNewestOpset + 1;
 /// Operators that take float32 but not float16, and the first opset in which they take both.
 constexpr std::pair<std::string_view, int> kLateHalves[] = {
-    {"Celu", 28},           {"CumSum", 14},          {"DequantizeLinear", 19},   {"DynamicQuantizeLinear", kNever},
-    {"IsInf", 20},          {"QLinearConv", kNever}, {"QLinearMatMul", 21},      {"NonMaxSuppression", kNever},
-    {"QuantizeLinear", 19}, {"Range", 27},           {"TfIdfVectorizer", kNever}};
+    {"Celu", 28},           {"CumSum", 14},          {"DequantizeLinear", 19},    {"DynamicQuantizeLinear", kNever},
+    {"IsInf", 20},          {"QLinearConv", kNever}, {"QLinearMatMul", 21},       {"NonMaxSuppression", kNever},
+    {"QuantizeLinear", 19}, {"Range", 27},           {"TfIdfVectorizer", kNever}, {"DequantizePacked", kNever}};
 
 /// Whether this operand is float32 whatever the data's type.
 bool is_always_single(const Node& node, size_t index) {
