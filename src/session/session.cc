@@ -1,9 +1,12 @@
 #include "session/session.h"
 
+#include <algorithm>
+
+#include "backends/cpu/backend.h"
 #include "base/limits.h"
 #include "io/onnx.h"
-#include "ops/evaluate.h"
 #include "rewrite/prepare.h"
+#include "runtime/executor.h"
 
 namespace strop {
 namespace {
@@ -25,18 +28,65 @@ void check_input(const Port& port, const Tensor& tensor) {
   if (!fits) fail("input '{}' is {}, but the model takes {}", port.name, describe(tensor), describe(declared));
 }
 
+int checked_threads(const SessionOptions& options) {
+  constexpr int kMaxThreads = 1024;
+  if (options.device != "cpu") fail("device '{}' is not available: this build runs on cpu", options.device);
+  if (options.precision != "f32")
+    fail("precision '{}' is not available: this build computes in f32", options.precision);
+  if (options.threads < 0 || options.threads > kMaxThreads)
+    fail("threads must be from 1 to {}, not {}", kMaxThreads, options.threads);
+  return options.threads > 0 ? options.threads : available_cores();
+}
+
+/// Models give one name to sizes that differ, so no rewrite may rely on two input sizes being equal.
+void untie_input_sizes(Graph& graph) {
+  for (Value* input : graph.inputs()) {
+    if (!input->fact.shape) continue;
+    for (Dim& dim : *input->fact.shape) {
+      if (!dim.is_constant()) dim = Dim::unknown();
+    }
+  }
+}
+
+/// Copies what still points into the model's file, so that nothing that happens to the file can reach a run.
+void detach_from_file(Graph& graph) {
+  for (Port& port : graph.input_ports) port.default_value = port.default_value.owned();
+  for (Value* constant : graph.constants()) constant->fact.value = constant->fact.value.owned();
+  for (Node& node : graph.nodes()) {
+    for (const Attribute& attribute : node.attributes) {
+      if (const auto* tensor = std::get_if<Tensor>(&attribute.value))
+        node.attributes.set(attribute.name, tensor->owned());
+    }
+    for (Value* output : node.outputs()) {
+      if (output != nullptr) output->fact.value = output->fact.value.owned();
+    }
+    for (Graph* subgraph : node.subgraphs()) detach_from_file(*subgraph);
+  }
+}
+
 }  // namespace
 
 struct Session::State {
   Model model;
-  int threads;
+  int threads = 0;
+  std::unique_ptr<Backend> cpu;
+  std::unique_ptr<Executor> executor;
 };
 
 Session::Session(const std::string& path, const SessionOptions& options) : Session(read_model(path), options) {}
 
-Session::Session(Model model, const SessionOptions& options) {
+Session::Session(Model model, const SessionOptions& options) : state_(std::make_unique<State>()) {
+  state_->threads = checked_threads(options);
+  untie_input_sizes(*model.graph);
   prepare_for_engine(model, options.simplify);
-  state_ = std::make_unique<State>(State{std::move(model), options.threads > 0 ? options.threads : available_cores()});
+  model.functions.clear();
+  model.graph->collect();
+  state_->model = std::move(model);
+
+  std::vector<Backend*> backends;
+  if (!options.reference_only) backends.push_back((state_->cpu = cpu::make_backend(state_->threads)).get());
+  state_->executor = std::make_unique<Executor>(*state_->model.graph, backends);
+  detach_from_file(*state_->model.graph);
 }
 
 Session::Session(Session&&) noexcept = default;
@@ -48,7 +98,7 @@ const std::vector<Port>& Session::outputs() const { return state_->model.graph->
 const std::vector<SourceNode>& Session::source_nodes() const { return state_->model.source_nodes; }
 int Session::threads() const { return state_->threads; }
 
-std::vector<Tensor> Session::run(std::span<const Tensor> given, Trace* /*trace*/) const {
+std::vector<Tensor> Session::run(std::span<const Tensor> given, Trace* trace) const {
   const std::vector<Port>& ports = inputs();
   if (given.size() != ports.size()) fail("the model takes {} inputs, but got {}", ports.size(), given.size());
   std::vector<Tensor> arguments(ports.size());
@@ -56,7 +106,7 @@ std::vector<Tensor> Session::run(std::span<const Tensor> given, Trace* /*trace*/
     arguments[i] = given[i] ? given[i].aligned() : ports[i].default_value;
     check_input(ports[i], arguments[i]);
   }
-  std::vector<Tensor> results = interpret(*state_->model.graph, std::move(arguments));
+  std::vector<Tensor> results = state_->executor->run(std::move(arguments), trace);
   for (Tensor& result : results) {
     if (result.is_shared() || is_container(result.dtype())) result = result.clone();
   }
@@ -78,7 +128,16 @@ size_t Session::input_index(std::string_view name) const {
   fail("the model has no input '{}': its inputs are {}", name, known.empty() ? "none" : known);
 }
 
-std::string cpu_instruction_set() { return "none"; }
-double measure_peak_flops() { fail("the CPU back end is not built yet"); }
+std::string cpu_instruction_set() { return cpu::default_kernels().name; }
+
+double measure_peak_flops() {
+  double best = 0;
+  for (int round = 0; round < 20; ++round) {
+    const int64_t start = now_ns();
+    const double flops = cpu::default_kernels().multiply_add_loop(1'000'000);
+    best = std::max(best, flops / static_cast<double>(now_ns() - start) * 1e9);
+  }
+  return best;
+}
 
 }  // namespace strop

@@ -1,0 +1,80 @@
+#include "backends/cpu/backend.h"
+
+#include "backends/cpu/lower/lowerings.h"
+
+namespace strop::cpu {
+namespace {
+
+UsageMap analyse(const Region& region) {
+  UsageMap usage;
+  const auto usage_of = [&](const Value* value) -> Usage& {
+    return usage.try_emplace(value, Usage{.slot = static_cast<uint32_t>(usage.size())}).first->second;
+  };
+  // For each value, the last node of the one chain that all its readers belong to, or null if there is no such chain.
+  std::unordered_map<const Value*, const Node*> chain_ends;
+  const auto read = [&](const Value* value, const Node* chain_end) {
+    ++usage_of(value).readers;
+    const auto [entry, is_first] = chain_ends.try_emplace(value, chain_end);
+    if (entry->second != chain_end) entry->second = nullptr;
+  };
+
+  for (const Value* output : region.outputs) {
+    read(output, nullptr);
+    usage_of(output).leaves_region = true;
+  }
+  for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
+    for (const Value* output : (*node)->outputs()) {
+      if (output != nullptr) usage_of(output).stays_in_chain = chain_ends[output] != nullptr;
+    }
+    const Node* chain_end = nullptr;
+    if (joins_chains(**node))
+      chain_end = chain_ends[(*node)->output()] != nullptr ? chain_ends[(*node)->output()] : *node;
+    for (const Value* input : (*node)->inputs()) {
+      if (input == nullptr) continue;
+      usage_of(input);
+      if (!(*node)->op->reads_only_shapes) read(input, chain_end);
+    }
+  }
+  return usage;
+}
+
+class CpuProgram : public Program {
+ public:
+  CpuProgram(Device& device, Weights& weights, const Region& region)
+      : device_(device), region_(region), usage_(analyse(region)) {
+    for (const Node* node : region.nodes) lowerings_.push_back(find_lowering(*node, weights));
+  }
+
+  std::unique_ptr<Plan> specialise(std::vector<Fact> inputs) const override {
+    return Planner(device_, region_, usage_).plan(std::move(inputs), lowerings_);
+  }
+
+ private:
+  Device& device_;
+  const Region& region_;
+  UsageMap usage_;
+  std::vector<Lowering> lowerings_;
+};
+
+class CpuBackend : public Backend {
+ public:
+  CpuBackend(int threads, const Kernels& kernels) : device_(kernels, threads), weights_(device_) {}
+
+  std::string_view name() const override { return "cpu"; }
+  std::optional<std::string> refusal(const Node& /*node*/) const override { return std::nullopt; }
+  std::unique_ptr<Program> compile(const Region& region) override {
+    return std::make_unique<CpuProgram>(device_, weights_, region);
+  }
+
+ private:
+  Device device_;
+  Weights weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(int threads, const Kernels& kernels) {
+  return std::make_unique<CpuBackend>(threads, kernels);
+}
+
+}  // namespace strop::cpu

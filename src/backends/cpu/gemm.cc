@@ -1,0 +1,140 @@
+#include "backends/cpu/gemm.h"
+
+#include <algorithm>
+
+#include "backends/cpu/copy.h"
+
+namespace strop::cpu {
+namespace {
+
+// Rows of B in one pass over C. Two such blocks, the present and the prefetched one, take half of a 1 MB L2.
+constexpr int64_t kBlockDepth = 1024;
+constexpr int64_t kBlockRows = 216;
+constexpr int64_t kTableSize = 9 * kBlockRows;
+// Weights up to this size stay in L2 from one block of rows to the next.
+constexpr int64_t kResidentWeights = 512 << 10;
+// Less work than this, in vector multiply-adds, is not worth handing to another core.
+constexpr double kSmallestTask = 12'000;
+
+}  // namespace
+
+void pack(const Kernels& kernels, const MatrixLayout& layout, const void* from, float* to, Share panels) {
+  const Panels cut(kernels, layout.columns);
+  for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+    const int64_t first = cut.first_column(panel);
+    const int64_t width = cut.width(panel);
+    const int64_t columns = cut.columns(panel);
+    float* target = to + first * layout.taps * layout.depth;
+    if (columns < width) std::fill_n(target, layout.taps * layout.depth * width, 0.0F);
+    for (int64_t tap = 0; tap < layout.taps; ++tap, target += layout.depth * width) {
+      const int64_t offset = first * layout.column_stride + tap * layout.tap_stride;
+      copy_block(kernels, sizeof(float), layout.depth, columns,
+                 {static_cast<std::byte*>(const_cast<void*>(from)) + offset * int64_t{sizeof(float)},
+                  layout.depth_stride, layout.column_stride},
+                 {reinterpret_cast<std::byte*>(target), width, 1});
+    }
+  }
+}
+
+void multiply_panel(const Kernels& kernels, Arithmetic arithmetic, Tile tile, int64_t rows, const float* upcoming) {
+  const int64_t vectors = ceil_div(tile.columns, kernels.lanes);
+  const auto* functions = kernels.tile[static_cast<size_t>(arithmetic)][vectors - 1];
+  const int64_t tiles = ceil_div(rows, kTileRows);
+  tile.prefetch = reinterpret_cast<uintptr_t>(upcoming);
+  tile.prefetch_step = ceil_div(vectors * kernels.lanes * int64_t{sizeof(float)}, tiles);
+  // Tiles of nearly equal height: a last one of a row or two would wait on latency.
+  const int64_t shorter = rows / tiles;
+  const int64_t taller_tiles = rows % tiles;
+  for (int64_t i = 0;;) {
+    const int64_t height = shorter + (i < taller_tiles ? 1 : 0);
+    functions[height - 1](tile);
+    if (++i == tiles) return;
+    tile.rows += height;
+    tile.c += height * tile.c_stride;
+    if (tile.epilogue.residual != nullptr) tile.epilogue.residual += height * tile.epilogue.residual_stride;
+    tile.prefetch += tile.prefetch_step * tile.taps * tile.depth;
+  }
+}
+
+void multiply(const Kernels& kernels, const Product& product, Share rows, Share panels) {
+  const Panels cut(kernels, product.columns);
+  const int64_t taps = product.patches != nullptr ? product.patches->taps() : 1;
+  const int64_t total_depth = taps * product.depth;
+  // A pass takes several whole taps, or a part of one.
+  const int64_t most_taps = std::clamp<int64_t>(kBlockDepth / product.depth, 1, kTableSize / rows.size());
+  const int64_t tap_groups = ceil_div(taps, most_taps);
+  const int64_t parts = ceil_div(product.depth, kBlockDepth);
+
+  const float* table[kTableSize];
+  for (int64_t pass = 0; pass < tap_groups * parts; ++pass) {
+    const Share tap_group(taps, tap_groups, pass / parts);
+    const Share part(product.depth, parts, pass % parts);
+    if (product.patches != nullptr) {
+      product.patches->locate(product.a + part.begin, product.zeros, rows, tap_group, table, rows.size());
+    } else {
+      for (int64_t r = rows.begin; r < rows.end; ++r)
+        table[r - rows.begin] = product.a + r * product.a_stride + part.begin;
+    }
+    const int64_t done = tap_group.begin * product.depth + part.begin;
+    const int64_t done_after = done + tap_group.size() * part.size();
+    const auto block_of = [&](int64_t panel, int64_t depth) {
+      return product.b + cut.first_column(panel) * total_depth + (depth > 0 ? depth * cut.width(panel) : 0);
+    };
+    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      const int64_t column = cut.first_column(panel);
+      Tile tile{.rows = table,
+                .row_pitch = rows.size(),
+                .taps = tap_group.size(),
+                .depth = part.size(),
+                .b = block_of(panel, done),
+                .c = product.c + rows.begin * product.c_stride + column,
+                .c_stride = product.c_stride,
+                .columns = static_cast<int>(cut.columns(panel)),
+                .accumulate = done > 0,
+                .last = done_after == total_depth,
+                .epilogue = product.epilogue};
+      if (tile.epilogue.bias != nullptr) tile.epilogue.bias += column;
+      if (tile.epilogue.residual != nullptr)
+        tile.epilogue.residual += rows.begin * tile.epilogue.residual_stride + column;
+      // After the last panel come the next task's, or the next layer's: weights lie in the order of their use.
+      const float* upcoming = panel + 1 < panels.end ? block_of(panel + 1, done)
+                              : tile.last            ? block_of(panels.end, 0)
+                                                     : block_of(panels.begin, done_after);
+      multiply_panel(kernels, product.arithmetic, tile, rows.size(), upcoming);
+    }
+  }
+}
+
+Tiling::Tiling(const Kernels& kernels, int threads, int64_t batch, int64_t rows, int64_t depth, int64_t columns)
+    : batch_(batch), rows_(rows) {
+  const Panels cut(kernels, columns);
+  panels_ = cut.count();
+  const int64_t weights = depth * cut.padded_columns();
+  // A matrix-vector product waits for memory, as if it had a few more rows.
+  const double work =
+      static_cast<double>(batch) * static_cast<double>(rows + 4) * static_cast<double>(weights) / kernels.lanes;
+  const int64_t wanted = threads == 1 ? 1 : static_cast<int64_t>(std::clamp(work / kSmallestTask, 1.0, 8.0 * threads));
+  const int64_t each = ceil_div(wanted, batch);
+  const int64_t most_blocks = ceil_div(rows, kTileRows);
+
+  // Threads split the larger operand, so that less is read twice.
+  panels_outside_ = columns > 2 * rows;
+  if (weights * int64_t{sizeof(float)} <= kResidentWeights && !panels_outside_) {
+    row_blocks_ =
+        std::min(most_blocks, std::max(ceil_div(rows, kBlockRows / 2), std::min(each, rows / (4 * kTileRows))));
+  } else {
+    row_blocks_ = ceil_div(rows, kBlockRows);
+  }
+  // Where B takes several passes, a task keeps a few panels so that they share each part of A.
+  const int64_t groups =
+      ceil_div(depth > kBlockDepth ? std::max<int64_t>(each / 4, std::min<int64_t>(each, threads)) : each, row_blocks_);
+  panel_groups_ = std::min(groups, panels_);
+  while (panel_groups_ < panels_ && panels_ % panel_groups_ != 0 && panels_ < 8 * panel_groups_) ++panel_groups_;
+
+  const auto blocks = [&] { return batch * row_blocks_ * panel_groups_; };
+  const int64_t busy = std::min<int64_t>(wanted, threads);
+  while (blocks() % busy != 0 && blocks() < 8 * busy && row_blocks_ < most_blocks) ++row_blocks_;
+  tasks_ = wanted < 8 * int64_t{threads} ? std::min(blocks(), wanted / busy * busy) : std::min(blocks(), 4 * wanted);
+}
+
+}  // namespace strop::cpu

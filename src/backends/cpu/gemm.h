@@ -1,0 +1,103 @@
+#pragma once
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/patches.h"
+#include "base/thread_pool.h"
+
+namespace strop::cpu {
+
+/// How the columns of a right operand are cut into panels of whole vectors, as evenly as can be. A packed matrix is its
+/// panels end to end, each row-major and padded with zeros.
+class Panels {
+ public:
+  Panels(const Kernels& kernels, int64_t columns)
+      : columns_(columns),
+        lanes_(kernels.lanes),
+        vectors_(ceil_div(columns, lanes_)),
+        count_(ceil_div(vectors_, kernels.panel_vectors)) {}
+
+  int64_t count() const { return count_; }
+  int64_t columns() const { return columns_; }
+  int64_t padded_columns() const { return vectors_ * lanes_; }
+  /// The wider panels come first.
+  int64_t first_column(int64_t panel) const {
+    return (panel * (vectors_ / count_) + std::min(panel, vectors_ % count_)) * lanes_;
+  }
+  int64_t width(int64_t panel) const { return first_column(panel + 1) - first_column(panel); }
+  int64_t columns(int64_t panel) const { return std::min(width(panel), columns_ - first_column(panel)); }
+
+ private:
+  int64_t columns_;
+  int64_t lanes_;
+  int64_t vectors_;
+  int64_t count_;
+};
+
+/// A right operand of `taps * depth` rows, as it lies before packing. Sizes count 32-bit words.
+struct MatrixLayout {
+  bool operator==(const MatrixLayout&) const = default;
+
+  int64_t depth;
+  int64_t columns;
+  int64_t depth_stride;
+  int64_t column_stride;
+  int64_t taps = 1;
+  int64_t tap_stride = 0;
+};
+
+/// Packs some panels of `from`, which may be unaligned, into the matrix at `to`.
+void pack(const Kernels& kernels, const MatrixLayout& layout, const void* from, float* to, Share panels);
+
+/// `C = epilogue(A B)`, where B is packed.
+struct Product {
+  Arithmetic arithmetic = Arithmetic::kF32;
+  int64_t depth;
+  int64_t columns;
+  const float* a;
+  int64_t a_stride = 0;
+  /// If set, row `i` of A is the `depth` words at each tap of pixel `i`, and `zeros` stands for the padding.
+  const Patches* patches = nullptr;
+  const float* zeros = nullptr;
+  const float* b;
+  float* c;
+  int64_t c_stride;
+  Epilogue epilogue{};
+};
+
+/// Computes those rows and panels, on this thread.
+void multiply(const Kernels& kernels, const Product& product, Share rows, Share panels);
+
+/// Runs `tile` down `rows` rows, and meanwhile fetches as many bytes of weights from `upcoming` as it reads itself.
+void multiply_panel(const Kernels& kernels, Arithmetic arithmetic, Tile tile, int64_t rows, const float* upcoming);
+
+/// How to cut `batch` products into tasks that suit the caches and keep the threads busy.
+class Tiling {
+ public:
+  Tiling(const Kernels& kernels, int threads, int64_t batch, int64_t rows, int64_t depth, int64_t columns);
+
+  int64_t tasks() const { return tasks_; }
+
+  /// Calls `visit(product, rows, panels)` for each block of one task.
+  template <typename Visitor>
+  void for_each(int64_t task, const Visitor& visit) const {
+    const Share blocks(batch_ * row_blocks_ * panel_groups_, tasks_, task);
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      const int64_t within = block % (row_blocks_ * panel_groups_);
+      const int64_t row_block = panels_outside_ ? within % row_blocks_ : within / panel_groups_;
+      const int64_t group = panels_outside_ ? within / row_blocks_ : within % panel_groups_;
+      visit(block / (row_blocks_ * panel_groups_), Share(rows_, row_blocks_, row_block),
+            Share(panels_, panel_groups_, group));
+    }
+  }
+
+ private:
+  int64_t batch_;
+  int64_t rows_;
+  int64_t panels_;
+  int64_t row_blocks_ = 1;
+  int64_t panel_groups_ = 1;
+  bool panels_outside_ = false;
+  int64_t tasks_ = 1;
+};
+
+}  // namespace strop::cpu

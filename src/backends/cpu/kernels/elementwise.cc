@@ -1,0 +1,209 @@
+#include "backends/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/elementwise.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace strop::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE Vec truth(hn::Mask<F32> mask) { return hn::IfThenElseZero(mask, splat(1)); }
+
+/// A function of each element of some rows. `out` may be `in`.
+struct Sweep {
+  const float* in;
+  float* out;
+  int64_t stride;
+  int64_t rows;
+  int64_t columns;
+
+  template <typename F>
+  HWY_INLINE void operator()(const F& f) const {
+    for (int64_t r = 0; r < rows; ++r) {
+      const float* from = in + r * stride;
+      float* to = out + r * stride;
+      for_each_vector(columns,
+                      [&](int64_t i, auto access) STROP_LAMBDA { access.store(f(access.load(from + i)), to + i); });
+    }
+  }
+};
+
+/// Highway's sine and cosine hold up to this.
+constexpr float kLargestAngle = 39000;
+
+HWY_NOINLINE Vec lane_by_lane(float (*f)(float), Vec x) {
+  float lanes[kLanes];
+  Whole().store(x, lanes);
+  for (float& lane : lanes) lane = f(lane);
+  return Whole().load(lanes);
+}
+
+HWY_INLINE bool is_small_angle(Vec x) { return hn::AllTrue(F32(), hn::Le(hn::Abs(x), splat(kLargestAngle))); }
+
+HWY_NOINLINE void apply_unary(const Function& f, const Sweep sweep) {
+  const Vec alpha = splat(f.alpha);
+  const Vec beta = splat(f.beta);
+  const auto hard_sigmoid = [=](Vec x) STROP_LAMBDA { return clamp(hn::MulAdd(x, alpha, beta), zero(), splat(1)); };
+#define STROP_CASE(op, expression) \
+  case Op::op:                     \
+    return sweep([=](Vec x) STROP_LAMBDA { return expression; })
+  switch (f.op) {
+    STROP_CASE(kAbs, hn::Abs(x));
+    STROP_CASE(kNeg, hn::Neg(x));
+    STROP_CASE(kFloor, hn::Floor(x));
+    STROP_CASE(kCeil, hn::Ceil(x));
+    STROP_CASE(kRound, HWY_TARGET == HWY_SCALAR ? lane_by_lane(nearbyintf, x) : hn::Round(x));
+    STROP_CASE(kTruncate, hn::Trunc(x));
+    STROP_CASE(kReciprocal, splat(1) / x);
+    STROP_CASE(kSqrt, hn::Sqrt(x));
+    STROP_CASE(kExp, exp(x));
+    STROP_CASE(kLog, log(x));
+    STROP_CASE(kErf, erf(x));
+    STROP_CASE(kSin, is_small_angle(x) ? hn::Sin(F32(), x) : lane_by_lane(sinf, x));
+    STROP_CASE(kCos, is_small_angle(x) ? hn::Cos(F32(), x) : lane_by_lane(cosf, x));
+    STROP_CASE(kTanh, tanh(x));
+    STROP_CASE(kClamp, clamp(x, alpha, beta));
+    STROP_CASE(kLeakyRelu, hn::IfThenElse(hn::Lt(x, zero()), x * alpha, x));
+    STROP_CASE(kElu, hn::IfThenElse(hn::Lt(x, zero()), alpha * hn::Expm1(F32(), clamp(x, splat(-80), zero())), x));
+    STROP_CASE(kSigmoid, sigmoid(x));
+    STROP_CASE(kHardSigmoid, hard_sigmoid(x));
+    STROP_CASE(kHardSwish, x * hard_sigmoid(x));
+    STROP_CASE(kSwish, x / logistic_divisor(x * alpha));
+    STROP_CASE(kMish, x * tanh(softplus(x)));
+    STROP_CASE(kSoftplus, softplus(x));
+    STROP_CASE(kGelu, gelu(x));
+    STROP_CASE(kGeluTanh, gelu_tanh(x));
+    STROP_CASE(kNot, truth(hn::Eq(x, zero())));
+    STROP_CASE(kIsNaN, truth(hn::IsNaN(x)));
+    STROP_CASE(kSaturate, hn::IfThenElse(hn::Ge(x, alpha), at_most(beta, x), alpha));
+    default:
+      return sweep([](Vec x) STROP_LAMBDA { return x; });
+  }
+#undef STROP_CASE
+}
+
+void apply(const Function& f, const float* const* operands, float* out, int64_t count) {
+  const float* const first = operands[0];
+  if (f.op < Op::kAdd) return apply_unary(f, {first, out, 0, 1, count});
+  const float* const second = operands[1];
+#define STROP_CASE(op, expression)                                           \
+  case Op::op:                                                               \
+    return for_each_vector(count, [=](int64_t i, auto access) STROP_LAMBDA { \
+      const Vec x = access.load(first + i);                                  \
+      const Vec y = access.load(second + i);                                 \
+      access.store(expression, out + i);                                     \
+    })
+  switch (f.op) {
+    STROP_CASE(kAdd, x + y);
+    STROP_CASE(kSub, x - y);
+    STROP_CASE(kMul, x * y);
+    STROP_CASE(kDiv, x / y);
+    STROP_CASE(kMin, minimum(x, y));
+    STROP_CASE(kMax, maximum(x, y));
+    STROP_CASE(kPRelu, hn::IfThenElse(hn::Lt(x, zero()), x * y, x));
+    STROP_CASE(kEqual, truth(hn::Eq(x, y)));
+    STROP_CASE(kLess, truth(hn::Lt(x, y)));
+    STROP_CASE(kLessOrEqual, truth(hn::Le(x, y)));
+    STROP_CASE(kSelect, hn::IfThenElse(hn::Eq(x, zero()), access.load(operands[2] + i), y));
+    default:
+      for (int64_t i = 0; i < count; ++i) out[i] = powf(first[i], second[i]);
+  }
+#undef STROP_CASE
+}
+
+template <typename T>
+void load_as(const std::byte* bytes, float* to, int64_t count) {
+  const auto* from = reinterpret_cast<const T*>(bytes);
+  const hn::Rebind<T, F32> narrow;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    if constexpr (sizeof(T) == 4) {
+      Whole().store(hn::ConvertTo(F32(), hn::LoadU(narrow, from + i)), to + i);
+    } else {
+      Whole().store(hn::ConvertTo(F32(), hn::PromoteTo(I32(), hn::LoadU(narrow, from + i))), to + i);
+    }
+  }
+  for (; i < count; ++i) to[i] = static_cast<float>(from[i]);
+}
+
+template <typename T>
+void store_as(const float* from, std::byte* bytes, int64_t count) {
+  auto* to = reinterpret_cast<T*>(bytes);
+  const hn::Rebind<T, F32> narrow;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto integers = hn::ConvertTo(I32(), Whole().load(from + i));
+    if constexpr (sizeof(T) == 4) {
+      hn::StoreU(integers, narrow, to + i);
+    } else {
+      hn::StoreU(hn::DemoteTo(narrow, integers), narrow, to + i);
+    }
+  }
+  for (; i < count; ++i) to[i] = static_cast<T>(from[i]);
+}
+
+template <typename Visitor>
+HWY_INLINE void visit_integer(DType dtype, const Visitor& visit) {
+  switch (dtype) {
+    case DType::kI8:
+      return visit(int8_t{});
+    case DType::kI16:
+      return visit(int16_t{});
+    case DType::kU16:
+      return visit(uint16_t{});
+    case DType::kI32:
+      return visit(int32_t{});
+    default:
+      return visit(uint8_t{});
+  }
+}
+
+void load(DType dtype, const std::byte* from, float* to, int64_t count) {
+  visit_integer(dtype, [&](auto type) STROP_LAMBDA { load_as<decltype(type)>(from, to, count); });
+}
+
+void store(DType dtype, const float* from, std::byte* to, int64_t count) {
+  visit_integer(dtype, [&](auto type) STROP_LAMBDA { store_as<decltype(type)>(from, to, count); });
+}
+
+void fill_elementwise(Kernels& kernels) {
+  kernels.apply = apply;
+  kernels.finish = finish;
+  kernels.load = load;
+  kernels.store = store;
+}
+
+}  // namespace
+
+void finish(const Epilogue& epilogue, float* c, int64_t stride, int64_t rows, int64_t columns) {
+  const auto add_residual = [&]() STROP_LAMBDA {
+    for (int64_t r = 0; r < rows; ++r) {
+      float* row = c + r * stride;
+      const float* residual = epilogue.residual + r * epilogue.residual_stride;
+      for_each_vector(columns, [=](int64_t i, auto access) STROP_LAMBDA {
+        access.store(access.load(row + i) + access.load(residual + i), row + i);
+      });
+    }
+  };
+  if (epilogue.residual != nullptr && !epilogue.residual_last) add_residual();
+  if (epilogue.activation.op != Op::kCopy) {
+    apply_unary(epilogue.activation,
+                stride == columns ? Sweep{c, c, 0, 1, rows * columns} : Sweep{c, c, stride, rows, columns});
+  }
+  if (epilogue.residual != nullptr && epilogue.residual_last) add_residual();
+}
+
+}  // namespace strop::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace strop::cpu {
+
+HWY_EXPORT(fill_elementwise);
+void install_elementwise(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(fill_elementwise)(kernels); }
+
+}  // namespace strop::cpu
+#endif

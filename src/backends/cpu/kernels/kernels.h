@@ -1,0 +1,175 @@
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/dtype.h"
+
+namespace strop::cpu {
+
+// The vectorised inner loops, each compiled once for every instruction set. They know nothing of shapes or threads.
+// Sizes and strides count elements.
+
+// clang-format off
+/// A step of an element-wise chain over f32 lanes. Truth values are 0 and 1.
+enum class Op : uint8_t {
+  kCopy, kAbs, kNeg, kFloor, kCeil, kRound, kTruncate, kReciprocal, kSqrt, kExp, kLog, kErf, kSin, kCos, kTanh,
+  kClamp, kLeakyRelu, kElu, kSigmoid, kHardSigmoid, kHardSwish, kSwish, kMish, kSoftplus, kGelu, kGeluTanh,
+  kNot, kIsNaN, kSaturate,
+  kAdd, kSub, kMul, kDiv, kPow, kMin, kMax, kPRelu, kEqual, kLess, kLessOrEqual,
+  kSelect,
+};
+// clang-format on
+
+struct Function {
+  Op op = Op::kCopy;
+  /// The bounds of kClamp and kSaturate, or an activation's attributes. kSaturate sends NaN to the low bound.
+  float alpha = 0;
+  float beta = 0;
+};
+
+/// What follows a product: `activation(sum + bias + residual)`, or `activation(sum + bias) + residual`.
+struct Epilogue {
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  int64_t residual_stride = 0;
+  bool residual_last = false;
+  Function activation;
+};
+
+inline constexpr int kTileRows = 6;
+inline constexpr int kMaxPanelVectors = 4;
+inline constexpr int kMaxLanes = 16;
+
+/// What a 32-bit lane of the microkernel's operands holds.
+enum class Arithmetic : uint8_t {
+  kF32,
+  /// Two int16, whose products add to an int32 sum. It takes no epilogue.
+  kI16Pairs,
+};
+
+/// A few rows of `C = A B`, for one panel of columns.
+struct Tile {
+  /// Row `i` of A is the runs `rows[t * row_pitch + i][0, depth)` for each `t < taps`, end to end.
+  const float* const* rows;
+  int64_t row_pitch;
+  int64_t taps;
+  int64_t depth;
+  /// `taps * depth` rows of whole vectors.
+  const float* b;
+  float* c;
+  int64_t c_stride;
+  int columns;
+  /// Adds to what C holds, in place of the bias.
+  bool accumulate;
+  /// False while more of the sum is to come.
+  bool last;
+  /// Positioned at this tile.
+  Epilogue epilogue;
+  /// Weights that will be needed soon, fetched at `prefetch_step` bytes for each row of B. The address is an integer,
+  /// since it may run past the end of them.
+  uintptr_t prefetch;
+  int64_t prefetch_step;
+};
+
+/// One output row of a channels-last depthwise convolution.
+struct DepthwiseRow {
+  /// The first input row that the window covers, and the weights `[kernel_rows, kernel_width, channels]` from there.
+  const float* input;
+  const float* weights;
+  int64_t kernel_rows;
+  int64_t input_row_step;
+  int64_t input_pixel_stride;
+  int64_t input_width;
+  int64_t kernel_width;
+  int64_t stride;
+  int64_t dilation;
+  int64_t pad;
+  float* output;
+  int64_t output_pixel_stride;
+  int64_t output_width;
+  int64_t channels;
+  Epilogue epilogue;
+};
+
+/// One tile of a Winograd convolution, whose transform has `side` x `side` planes: 4 for F(2, 3) and 6 for F(4, 3).
+struct WinogradTile {
+  int side;
+  int64_t channels;
+  float* planes;
+  int64_t plane_stride;
+};
+
+/// Where the output of a Winograd tile goes.
+struct WinogradOutput {
+  float* pixels;
+  int64_t pixel_stride;
+  /// In pixels; it serves the residual too.
+  int64_t row_pitch;
+  int rows;
+  int columns;
+  Epilogue epilogue;
+};
+
+enum class Fold : uint8_t { kSum, kMax, kMin };
+
+struct Moments {
+  float mean;
+  float variance;
+};
+
+struct Kernels {
+  const char* name;
+  int lanes;
+  /// The widest panel that leaves the accumulators in registers.
+  int panel_vectors;
+
+  /// By arithmetic, vectors - 1 and rows - 1.
+  void (*tile[2][kMaxPanelVectors][kTileRows])(const Tile&);
+  /// Runs `steps` rounds of independent multiply-adds, and returns the FLOPs done.
+  double (*multiply_add_loop)(int64_t steps);
+
+  /// `out = f(operands...)`; `out` may be an operand.
+  void (*apply)(const Function& f, const float* const* operands, float* out, int64_t count);
+  /// Applies an epilogue's residual and activation in place.
+  void (*finish)(const Epilogue& epilogue, float* c, int64_t stride, int64_t rows, int64_t columns);
+  /// Between f32 and bool or the integers of up to 32 bits. `store` takes values that the type can hold.
+  void (*load)(DType dtype, const std::byte* from, float* to, int64_t count);
+  void (*store)(DType dtype, const float* from, std::byte* to, int64_t count);
+
+  void (*depthwise)(const DepthwiseRow& row);
+  /// `pixels` are `side * side` pointers.
+  void (*winograd_input)(const WinogradTile& tile, const float* const* pixels);
+  void (*winograd_output)(const WinogradTile& tile, const WinogradOutput& output);
+
+  /// `to[c * to_stride + r] = from[r * from_stride + c]`.
+  void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+                    int64_t columns);
+  /// `to[r * to_stride + c] = from[r * from_stride]`.
+  void (*spread)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns);
+  /// `out` is the weighted sum of `count` rows, or zero if there are none.
+  void (*blend)(const float* const* rows, const float* weights, int64_t count, float* out, int64_t width);
+  /// Folds one or more rows into `out`, which may be the first of them. NaN wins over any number.
+  void (*fold_rows)(Fold fold, const float* const* rows, int64_t count, float* out, int64_t width);
+  float (*fold)(Fold fold, const float* x, int64_t count);
+  /// `out[i]` is the dot product of `x` and row `i`.
+  void (*dots)(const float* x, const float* rows, int64_t stride, int64_t count, int64_t depth, float* out);
+
+  /// Uncentred, the mean is 0 and the variance is the mean square.
+  Moments (*moments)(const float* x, int64_t count, bool centred);
+  /// `out = (x - mean) * factor * gain + bias`, where `gain` and `bias` may be null.
+  void (*normalise)(const float* x, float mean, float factor, const float* gain, const float* bias, float* out,
+                    int64_t count);
+  /// `out = exp(y - max(y))` for `y = x * scale + mask`, where `mask` may be null. Returns the sum and sets `peak` to
+  /// the maximum.
+  float (*exponentiate)(const float* x, float scale, const float* mask, float* out, int64_t count, float& peak);
+};
+
+/// One table for each instruction set that this processor has, the best first.
+const std::vector<Kernels>& available_kernels();
+/// The best of them, or the one that `STROP_ISA` names.
+const Kernels& default_kernels();
+
+}  // namespace strop::cpu

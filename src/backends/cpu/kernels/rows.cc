@@ -1,0 +1,207 @@
+// Kernels that combine or summarise contiguous rows.
+
+#include "backends/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/rows.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace strop::cpu::HWY_NAMESPACE {
+namespace {
+
+void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
+  int64_t blocked_rows = 0;
+  int64_t blocked_columns = 0;
+#if HWY_TARGET != HWY_SCALAR
+  blocked_rows = rows / 4 * 4;
+  blocked_columns = columns / 4 * 4;
+  const hn::Full128<float> quad;
+  const hn::Full128<uint64_t> pairs;
+  // Bands of sixteen rows, so that each line of the output is finished while it is in cache.
+  for (int64_t band = 0; band < blocked_rows; band += 16) {
+    for (int64_t c = 0; c < blocked_columns; c += 4) {
+      for (int64_t r = band; r < std::min(band + 16, blocked_rows); r += 4) {
+        const auto row = [&](int i) STROP_LAMBDA { return hn::LoadU(quad, from + (r + i) * from_stride + c); };
+        const auto store_two = [&](int i, auto top, auto bottom) STROP_LAMBDA {
+          const auto a = hn::BitCast(pairs, top);
+          const auto b = hn::BitCast(pairs, bottom);
+          hn::StoreU(hn::BitCast(quad, hn::InterleaveLower(pairs, a, b)), quad, to + (c + i) * to_stride + r);
+          hn::StoreU(hn::BitCast(quad, hn::InterleaveUpper(pairs, a, b)), quad, to + (c + i + 1) * to_stride + r);
+        };
+        const auto r0 = row(0), r1 = row(1), r2 = row(2), r3 = row(3);
+        store_two(0, hn::InterleaveLower(quad, r0, r1), hn::InterleaveLower(quad, r2, r3));
+        store_two(2, hn::InterleaveUpper(quad, r0, r1), hn::InterleaveUpper(quad, r2, r3));
+      }
+    }
+  }
+#endif
+  for (int64_t c = blocked_columns; c < columns; ++c) {
+    for (int64_t r = 0; r < blocked_rows; ++r) to[c * to_stride + r] = from[r * from_stride + c];
+  }
+  for (int64_t r = blocked_rows; r < rows; ++r) {
+    for (int64_t c = 0; c < columns; ++c) to[c * to_stride + r] = from[r * from_stride + c];
+  }
+}
+
+void spread(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
+  for (int64_t r = 0; r < rows; ++r) {
+    const Vec value = splat(from[r * from_stride]);
+    for_each_vector(columns, [&](int64_t i, auto access) STROP_LAMBDA { access.store(value, to + r * to_stride + i); });
+  }
+}
+
+/// `out = step(... step(first(row 0), row 1) ...)`, four vectors at a time to hide the step's latency.
+template <typename First, typename Step>
+HWY_INLINE void combine(const float* const* rows, int64_t count, float* out, int64_t width, const First& first,
+                        const Step& step) {
+  const auto columns = [&]<int kVectors>(int64_t at, auto access) STROP_LAMBDA {
+    Vec sums[kVectors];
+    STROP_UNROLL
+    for (int j = 0; j < kVectors; ++j) sums[j] = first(access.load(rows[0] + at + j * kLanes));
+    for (int64_t r = 1; r < count; ++r) {
+      STROP_UNROLL
+      for (int j = 0; j < kVectors; ++j) sums[j] = step(sums[j], access.load(rows[r] + at + j * kLanes), r);
+    }
+    STROP_UNROLL
+    for (int j = 0; j < kVectors; ++j) access.store(sums[j], out + at + j * kLanes);
+  };
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= width; done += 4 * kLanes) columns.template operator()<4>(done, Whole());
+  for_each_vector(width - done,
+                  [&](int64_t i, auto access) STROP_LAMBDA { columns.template operator()<1>(done + i, access); });
+}
+
+void blend(const float* const* rows, const float* weights, int64_t count, float* out, int64_t width) {
+  if (count == 0) {
+    std::fill_n(out, width, 0.0F);
+    return;
+  }
+  combine(
+      rows, count, out, width, [&](Vec x) STROP_LAMBDA { return x * splat(weights[0]); },
+      [&](Vec sum, Vec x, int64_t r) STROP_LAMBDA { return hn::MulAdd(x, splat(weights[r]), sum); });
+}
+
+template <typename Visitor>
+HWY_INLINE auto visit_fold(Fold fold, const Visitor& visit) {
+  if (fold == Fold::kMax) return visit(-INFINITY, [](Vec a, Vec b) STROP_LAMBDA { return maximum(a, b); });
+  if (fold == Fold::kMin) return visit(INFINITY, [](Vec a, Vec b) STROP_LAMBDA { return minimum(a, b); });
+  return visit(0.0F, [](Vec a, Vec b) STROP_LAMBDA { return a + b; });
+}
+
+void fold_rows(Fold fold, const float* const* rows, int64_t count, float* out, int64_t width) {
+  visit_fold(fold, [&](float /*neutral*/, auto step) STROP_LAMBDA {
+    combine(
+        rows, count, out, width, [](Vec x) STROP_LAMBDA { return x; },
+        [&](Vec sum, Vec x, int64_t) STROP_LAMBDA { return step(sum, x); });
+  });
+}
+
+/// Folds `term(offset, access)` over `count` elements, lane by lane, in four independent chains.
+template <typename Term, typename Step>
+HWY_INLINE Vec accumulate(int64_t count, float neutral, const Term& term, const Step& step) {
+  const Vec none = splat(neutral);
+  Vec chains[4] = {none, none, none, none};
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
+    STROP_UNROLL
+    for (int j = 0; j < 4; ++j) chains[j] = step(chains[j], term(done + j * kLanes, Whole()));
+  }
+  for_each_vector(count - done, [&](int64_t i, auto access) STROP_LAMBDA {
+    chains[0] = step(chains[0], access.pad(term(done + i, access), none));
+  });
+  return step(step(chains[0], chains[1]), step(chains[2], chains[3]));
+}
+
+/// Sums in blocks, and the blocks in double, so that the error does not grow with the length.
+template <typename Term>
+HWY_INLINE float sum(int64_t count, const Term& term) {
+  constexpr int64_t kBlock = 256 * kLanes;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    total += sum_of_lanes(accumulate(
+        std::min(kBlock, count - first), 0,
+        [&](int64_t i, auto access) STROP_LAMBDA { return term(first + i, access); },
+        [](Vec a, Vec b) STROP_LAMBDA { return a + b; }));
+  }
+  return static_cast<float>(total);
+}
+
+float fold(Fold kind, const float* x, int64_t count) {
+  const auto element = [&](int64_t i, auto access) STROP_LAMBDA { return access.load(x + i); };
+  if (kind == Fold::kSum) return sum(count, element);
+  const Vec lanes = visit_fold(
+      kind, [&](float neutral, auto step) STROP_LAMBDA { return accumulate(count, neutral, element, step); });
+  if (!hn::AllFalse(F32(), hn::IsNaN(lanes))) return NAN;
+  return hn::GetLane(kind == Fold::kMax ? hn::MaxOfLanes(F32(), lanes) : hn::MinOfLanes(F32(), lanes));
+}
+
+void dots(const float* x, const float* rows, int64_t stride, int64_t count, int64_t depth, float* out) {
+  for (int64_t r = 0; r < count; ++r) {
+    out[r] = sum(depth, [&](int64_t i, auto access)
+                            STROP_LAMBDA { return access.load(x + i) * access.load(rows + r * stride + i); });
+  }
+}
+
+Moments moments(const float* x, int64_t count, bool centred) {
+  const float mean = centred ? fold(Fold::kSum, x, count) / static_cast<float>(count) : 0;
+  const float squares = sum(count, [&](int64_t i, auto access) STROP_LAMBDA {
+    const Vec difference = access.load(x + i) - splat(mean);
+    return difference * difference;
+  });
+  return {mean, squares / static_cast<float>(count)};
+}
+
+void normalise(const float* x, float mean, float factor, const float* gain, const float* bias, float* out,
+               int64_t count) {
+  for_each_vector(count, [=](int64_t i, auto access) STROP_LAMBDA {
+    Vec y = (access.load(x + i) - splat(mean)) * splat(factor);
+    if (gain != nullptr) y = y * access.load(gain + i);
+    access.store(bias != nullptr ? y + access.load(bias + i) : y, out + i);
+  });
+}
+
+float exponentiate(const float* x, float scale, const float* mask, float* out, int64_t count, float& peak) {
+  // The scores are stored, so that the peak is exactly one of them. A NaN among them reaches the sum by itself.
+  const auto score = [=](int64_t i, auto access) STROP_LAMBDA {
+    const Vec y = hn::MulAdd(access.load(x + i), splat(scale), mask != nullptr ? access.load(mask + i) : zero());
+    access.store(y, out + i);
+    return y;
+  };
+  const Vec highest = hn::MaxOfLanes(
+      F32(), accumulate(count, -INFINITY, score, [](Vec a, Vec b) STROP_LAMBDA { return hn::Max(a, b); }));
+  peak = hn::GetLane(highest);
+  return sum(count, [=](int64_t i, auto access) STROP_LAMBDA {
+    const Vec y = exp_negative(access.pad(access.load(out + i) - highest, zero()));
+    access.store(y, out + i);
+    return y;
+  });
+}
+
+void fill_rows(Kernels& kernels) {
+  kernels.transpose = transpose;
+  kernels.spread = spread;
+  kernels.blend = blend;
+  kernels.fold_rows = fold_rows;
+  kernels.fold = fold;
+  kernels.dots = dots;
+  kernels.moments = moments;
+  kernels.normalise = normalise;
+  kernels.exponentiate = exponentiate;
+}
+
+}  // namespace
+
+}  // namespace strop::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace strop::cpu {
+
+HWY_EXPORT(fill_rows);
+void install_rows(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(fill_rows)(kernels); }
+
+}  // namespace strop::cpu
+#endif

@@ -1,0 +1,153 @@
+// The microkernel. Matrix products, convolutions, attention and recurrent cells are loops round it.
+
+#include "backends/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/tile.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace strop::cpu::HWY_NAMESPACE {
+namespace {
+
+// Six rows of four vectors take 24 of 32 registers, and six rows of two take 12 of 16.
+constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+
+/// `sum + a * b`, on lanes that hold what `kArithmetic` says.
+template <Arithmetic kArithmetic>
+HWY_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
+  if constexpr (kArithmetic == Arithmetic::kF32) {
+    return hn::MulAdd(a, b, sum);
+  } else {
+    const auto x = hn::BitCast(I32(), a);
+    const auto y = hn::BitCast(I32(), b);
+#if HWY_TARGET == HWY_SCALAR
+    const auto low = [](auto pair) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(pair)); };
+    const auto products = low(x) * low(y) + hn::ShiftRight<16>(x) * hn::ShiftRight<16>(y);
+#else
+    const hn::Repartition<int16_t, I32> halves;
+    auto odd = hn::Zero(I32());
+    const auto even =
+        hn::ReorderWidenMulAccumulate(I32(), hn::BitCast(halves, x), hn::BitCast(halves, y), hn::Zero(I32()), odd);
+    const auto products = hn::RearrangeToOddPlusEven(even, odd);
+#endif
+    return hn::BitCast(F32(), hn::BitCast(I32(), sum) + products);
+  }
+}
+
+/// An empty statement that needs `v` in a vector register. Without it, GCC copies and spills integer accumulators.
+HWY_INLINE void keep_in_register([[maybe_unused]] Vec& v) {
+#if HWY_TARGET <= HWY_SSE4
+  asm("" : "+v"(v.raw));
+#endif
+}
+
+template <Arithmetic kArithmetic, int kVectors, int kRows>
+void tile(const Tile& t) {
+  const Part tail(t.columns - (kVectors - 1) * kLanes);
+  const auto load = [&](const float* row, int j) STROP_LAMBDA {
+    return j + 1 < kVectors ? Whole().load(row + j * kLanes) : tail.load(row + j * kLanes);
+  };
+  Vec sums[kRows][kVectors];
+  const auto for_each_sum = [&](const auto& action) STROP_LAMBDA {
+    STROP_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      STROP_UNROLL
+      for (int j = 0; j < kVectors; ++j) action(i, j, sums[i][j]);
+    }
+  };
+
+  if (t.accumulate) {
+    for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA { sum = load(t.c + i * t.c_stride, j); });
+  } else if (t.epilogue.bias != nullptr) {
+    for_each_sum([&](int, int j, Vec& sum) STROP_LAMBDA { sum = load(t.epilogue.bias, j); });
+  } else {
+    for_each_sum([&](int, int, Vec& sum) STROP_LAMBDA { sum = zero(); });
+  }
+
+  const float* b = t.b;
+  uintptr_t prefetch = t.prefetch;
+  const int64_t prefetch_step = t.prefetch_step;
+  const int64_t depth = t.depth;
+  for (int64_t tap = 0; tap < t.taps; ++tap) {
+    const float* a[kRows];
+    STROP_UNROLL
+    for (int i = 0; i < kRows; ++i) a[i] = t.rows[tap * t.row_pitch + i];
+    for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes, prefetch += prefetch_step) {
+      __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
+      Vec weights[kVectors];
+      STROP_UNROLL
+      for (int j = 0; j < kVectors; ++j) weights[j] = Whole().load(b + j * kLanes);
+      for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA {
+        sum = multiply_add<kArithmetic>(splat(a[i][k]), weights[j], sum);
+        if constexpr (kArithmetic != Arithmetic::kF32) keep_in_register(sum);
+      });
+    }
+  }
+
+  const InRegisters quick(t.epilogue);
+  if (kArithmetic == Arithmetic::kF32 && t.last && quick.complete) {
+    if (const float* residual = t.epilogue.residual) {
+      for_each_sum([&](int i, int j, Vec& sum)
+                       STROP_LAMBDA { sum = sum + load(residual + i * t.epilogue.residual_stride, j); });
+    }
+    if (quick.clamps) for_each_sum([&](int, int, Vec& sum) STROP_LAMBDA { sum = clamp(sum, quick.low, quick.high); });
+  }
+  float* const c = t.c;
+  const int64_t c_stride = t.c_stride;
+  for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA {
+    float* to = c + i * c_stride + j * kLanes;
+    j + 1 < kVectors ? Whole().store(sum, to) : tail.store(sum, to);
+  });
+  if (t.last && !quick.complete) finish(t.epilogue, c, c_stride, kRows, t.columns);
+}
+
+double multiply_add_loop(int64_t steps) {
+  constexpr int kChains = 12;
+  Vec sums[kChains];
+  STROP_UNROLL
+  for (int i = 0; i < kChains; ++i) sums[i] = splat(static_cast<float>(i + steps));
+  for (int64_t step = 0; step < steps; ++step) {
+    STROP_UNROLL
+    for (Vec& sum : sums) sum = hn::MulAdd(sum, splat(0.5F), splat(0.25F));
+  }
+  Vec total = zero();
+  STROP_UNROLL
+  for (const Vec& sum : sums) total = total + sum;
+  [[maybe_unused]] const volatile float result = sum_of_lanes(total);
+  return 2.0 * kChains * kLanes * static_cast<double>(steps);
+}
+
+template <int kIndex = 0>
+void list_tiles(Kernels& kernels) {
+  constexpr int kVectors = kIndex / kTileRows + 1;
+  constexpr int kRows = kIndex % kTileRows + 1;
+  if constexpr (kVectors <= kPanelVectors) {
+    kernels.tile[0][kVectors - 1][kRows - 1] = tile<Arithmetic::kF32, kVectors, kRows>;
+    kernels.tile[1][kVectors - 1][kRows - 1] = tile<Arithmetic::kI16Pairs, kVectors, kRows>;
+    list_tiles<kIndex + 1>(kernels);
+  }
+}
+
+void fill_tiles(Kernels& kernels) {
+  kernels.lanes = kLanes;
+  kernels.panel_vectors = kPanelVectors;
+  kernels.multiply_add_loop = multiply_add_loop;
+  list_tiles(kernels);
+}
+
+}  // namespace
+
+}  // namespace strop::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace strop::cpu {
+
+HWY_EXPORT(fill_tiles);
+void install_tiles(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(fill_tiles)(kernels); }
+
+}  // namespace strop::cpu
+#endif

@@ -1,0 +1,188 @@
+#include <algorithm>
+
+#include "backends/cpu/lower/lowerings.h"
+#include "ops/matrix.h"
+
+namespace strop::cpu {
+namespace {
+
+// Queries whose scores are in cache at once.
+constexpr int64_t kBlockQueries = 8 * kTileRows;
+// With fewer queries than this, packing the keys and values would cost more than it saves.
+constexpr int64_t kFewQueries = 4;
+
+/// A matrix for each head.
+struct Heads {
+  Heads(const View& view, const Shape& batch) : address(view.address()) {
+    Shape shape = batch;
+    shape.insert(shape.end(), view.shape.end() - 2, view.shape.end());
+    const View all = view.broadcast_to(shape);
+    offsets = leading_offsets(all, batch.size());
+    row_stride = all.strides[batch.size()];
+    column_stride = all.strides.back();
+  }
+
+  float* row(const Frame& frame, int64_t head, int64_t index) const {
+    return frame.at(address) + offsets[head] + index * row_stride;
+  }
+
+  Address address;
+  Ints offsets;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+/// A task takes some queries of one head. Their scores never leave the cache, and the softmax's division is left until
+/// the few outputs.
+struct Attention {
+  int64_t score_pitch() const { return round_up(keys, kMaxLanes) + kMaxLanes; }
+  int64_t packed_keys() const { return depth * round_up(keys, kMaxLanes); }
+  int64_t packed_values() const { return keys * round_up(width, kMaxLanes); }
+  int64_t scratch_size() const {
+    return round_up(
+        in_place ? score_pitch() + 2 * keys : packed_keys() + packed_values() + kBlockQueries * score_pitch(),
+        kMaxLanes);
+  }
+
+  /// Turns scores into weights, and returns what their sum must be divided by.
+  float weigh(const Frame& frame, int64_t head, int64_t query, float* scores) const {
+    float peak = 0;
+    const float sum =
+        frame.kernels.exponentiate(scores, scale, mask ? mask->row(frame, head, query) : nullptr, scores, keys, peak);
+    if (!nan_to_zero || !std::isnan(sum)) return sum;
+    std::fill_n(scores, keys, 0.0F);
+    return 1;
+  }
+
+  void divide(const Frame& frame, int64_t head, int64_t query, float sum) const {
+    float* row = out.row(frame, head, query);
+    frame.kernels.normalise(row, 0, 1 / sum, nullptr, nullptr, row, width);
+  }
+
+  void run_in_place(const Frame& frame, int64_t head, Share queries, float* scratch) const {
+    auto** values = reinterpret_cast<const float**>(scratch + score_pitch());
+    for (int64_t key = 0; key < keys; ++key) values[key] = v.row(frame, head, key);
+    for (int64_t query = queries.begin; query < queries.end; ++query) {
+      frame.kernels.dots(q.row(frame, head, query), kt.row(frame, head, 0), kt.column_stride, keys, depth, scratch);
+      const float sum = weigh(frame, head, query, scratch);
+      frame.kernels.blend(values, scratch, keys, out.row(frame, head, query), width);
+      divide(frame, head, query, sum);
+    }
+  }
+
+  void run_packed(const Frame& frame, int64_t head, Share queries, float* scratch) const {
+    const Kernels& kernels = frame.kernels;
+    float* const key_panels = scratch;
+    float* const value_panels = key_panels + packed_keys();
+    float* const scores = value_panels + packed_values();
+    const Share all_keys(Panels(kernels, keys).count(), 1, 0);
+    const Share all_values(Panels(kernels, width).count(), 1, 0);
+    pack(kernels, {depth, keys, kt.row_stride, kt.column_stride}, kt.row(frame, head, 0), key_panels, all_keys);
+    pack(kernels, {keys, width, v.row_stride, v.column_stride}, v.row(frame, head, 0), value_panels, all_values);
+
+    const int64_t blocks = ceil_div(queries.size(), kBlockQueries);
+    for (int64_t i = 0; i < blocks; ++i) {
+      const Share block(queries.size(), blocks, i);
+      const Share rows(block.size(), 1, 0);
+      const int64_t first = queries.begin + block.begin;
+      multiply(kernels,
+               {.depth = depth,
+                .columns = keys,
+                .a = q.row(frame, head, first),
+                .a_stride = q.row_stride,
+                .b = key_panels,
+                .c = scores,
+                .c_stride = score_pitch()},
+               rows, all_keys);
+      float sums[kBlockQueries];
+      for (int64_t r = 0; r < block.size(); ++r) sums[r] = weigh(frame, head, first + r, scores + r * score_pitch());
+      multiply(kernels,
+               {.depth = keys,
+                .columns = width,
+                .a = scores,
+                .a_stride = score_pitch(),
+                .b = value_panels,
+                .c = out.row(frame, head, first),
+                .c_stride = out.row_stride},
+               rows, all_values);
+      for (int64_t r = 0; r < block.size(); ++r) divide(frame, head, first + r, sums[r]);
+    }
+  }
+
+  Heads q, kt, v, out;
+  std::optional<Heads> mask;
+  int64_t depth;
+  int64_t keys;
+  int64_t width;
+  float scale;
+  bool nan_to_zero;
+  /// Whether keys and values are read where they lie.
+  bool in_place = false;
+};
+
+View with_contiguous_rows(Planner& p, const View& view) {
+  return view.is_dense(Ints{std::ssize(view.shape) - 1}) ? view : p.arranged(view, row_major(view.rank()));
+}
+
+bool lower_attention(Planner& p, const ScaledAttention& op) {
+  const auto inputs = p.node().inputs();
+  if (!std::all_of(inputs.begin(), inputs.end(), [&](const Value* v) { return v == nullptr || p.is_float(v); }))
+    return false;
+  const Shape shape = p.shape(p.output());
+  const Shape batch(shape.begin(), shape.end() - 2);
+  const int64_t queries = shape[batch.size()];
+  const int64_t keys = p.shape(p.input(2)).end()[-2];
+  if (p.shape(p.input(1)).back() != keys) return false;
+
+  const View q = with_contiguous_rows(p, p.view(p.input(0)));
+  const View kt = p.view(p.input(1));
+  const View v = p.view(p.input(2));
+  // Laid out like the queries, the heads need no copy to be joined again.
+  const View out = p.allocate(
+      DType::kF32, shape,
+      q.rank() == shape.size() ? with_innermost(q.order(), {std::ssize(batch) + 1}) : row_major(shape.size()));
+  Attention attention{{q, batch},     {kt, batch}, {v, batch},   {out, batch}, std::nullopt,
+                      q.shape.back(), keys,        shape.back(), op.scale,     op.nan_to_zero};
+  std::vector<uint32_t> buffers = {q.buffer, kt.buffer, v.buffer, out.buffer};
+  if (p.input(3) != nullptr) {
+    View mask = p.view(p.input(3));
+    Shape mask_shape = mask.shape;
+    mask_shape.insert(mask_shape.begin(), 2 - std::min<size_t>(mask.rank(), 2), 1);
+    mask_shape.back() = keys;
+    mask = with_contiguous_rows(p, mask.broadcast_to(mask_shape));
+    attention.mask.emplace(mask, batch);
+    buffers.push_back(mask.buffer);
+  }
+  attention.in_place = queries < kFewQueries && attention.kt.row_stride == 1 && attention.v.column_stride == 1;
+
+  const int64_t heads = element_count(batch);
+  const double cycles = static_cast<double>(heads * (queries + kFewQueries)) *
+                        static_cast<double>(keys * (attention.depth + attention.width)) / 16;
+  // Heads are cut only where whole ones would leave threads idle, since each part packs the keys again.
+  const bool balanced = heads % p.threads() == 0 || heads >= 8 * int64_t{p.threads()};
+  const int64_t parts = balanced ? 1 : std::min<int64_t>(p.threads(), ceil_div(queries, kBlockQueries));
+  const int64_t tasks = p.tasks(heads * parts, cycles);
+  const View scratch = p.allocate(DType::kF32, {p.threads(), attention.scratch_size()}, row_major(2));
+  buffers.push_back(scratch.buffer);
+
+  p.emit(p.info("attention"), buffers,
+         [=, attention = std::move(attention), scratch = scratch.address()](const Frame& frame) {
+           frame.pool.run(tasks, [&](int64_t task, int thread) {
+             const Share share(heads * parts, tasks, task);
+             float* const own = frame.at(scratch) + thread * attention.scratch_size();
+             for (int64_t unit = share.begin; unit < share.end; ++unit) {
+               const Share part(queries, parts, unit % parts);
+               attention.in_place ? attention.run_in_place(frame, unit / parts, part, own)
+                                  : attention.run_packed(frame, unit / parts, part, own);
+             }
+           });
+         });
+  p.define(p.output(), out);
+  return true;
+}
+
+}  // namespace
+
+Lowering find_attention(const Node& node, Weights& /*weights*/) { return lowering_for(node, lower_attention); }
+
+}  // namespace strop::cpu

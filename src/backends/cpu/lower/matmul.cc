@@ -1,0 +1,156 @@
+#include <algorithm>
+
+#include "backends/cpu/lower/product.h"
+#include "ops/matrix.h"
+#include "ops/quantization.h"
+
+namespace strop::cpu {
+namespace {
+
+/// The matrix in the last two axes of `strides`.
+Matrices matrix_of(const Shape& shape, const Ints& strides, bool transposed = false) {
+  const size_t k = shape.size() - (transposed ? 1 : 2);
+  const size_t n = shape.size() - (transposed ? 2 : 1);
+  return {.layout = {shape[k], shape[n], strides[k], strides[n]}};
+}
+
+/// Every row of `a` meets the same matrix, so the rows may stay in whatever order they lie in.
+std::pair<Products, Ints> rows_times_matrix(Planner& p, View a, RightOperand b, int64_t columns) {
+  const Ints order = with_innermost(a.order(), {std::ssize(a.shape) - 1});
+  a = p.in_rows(a, order);
+  const int64_t depth = a.shape.back();
+  return {{.rows = a.size() / depth,
+           .depth = depth,
+           .columns = columns,
+           .a = a.address(),
+           .a_stride = *a.row_stride(order),
+           .b = b},
+          order};
+}
+
+void lower_batched(Planner& p, View a, View b) {
+  const Shape out = p.shape(p.output());
+  const bool b_is_vector = b.rank() == 1;
+  if (a.rank() == 1) a = *a.reshaped({1, a.size()});
+  if (b_is_vector) b = *b.reshaped({b.size(), 1});
+  if (!a.is_dense(Ints{std::ssize(a.shape) - 1})) a = p.arranged(a, row_major(a.rank()));
+
+  Matrices matrices = matrix_of(b.shape, b.strides);
+  matrices.offsets = leading_offsets(b, b.rank() - 2);
+  Products products{.rows = a.shape[a.rank() - 2],
+                    .depth = a.shape.back(),
+                    .columns = b.shape.back(),
+                    .a = a.address(),
+                    .a_stride = a.strides[a.rank() - 2],
+                    .b = pack_at_run_time(p, b, matrices),
+                    .items = {}};
+
+  const auto leading = [](const View& view) {
+    return View{.shape = Shape(view.shape.begin(), view.shape.end() - 2),
+                .strides = Ints(view.strides.begin(), view.strides.end() - 2)};
+  };
+  View matrix_index = leading(b);
+  matrix_index.strides = dense_strides(matrix_index.shape);
+  const Shape batch = to_shape(broadcast(to_dims(leading(a).shape), to_dims(matrix_index.shape)));
+  const Ints a_offsets = leading_offsets(leading(a).broadcast_to(batch), batch.size());
+  const Ints b_indices = leading_offsets(matrix_index.broadcast_to(batch), batch.size());
+  for (int64_t i = 0; i < std::ssize(a_offsets); ++i) {
+    products.items.push_back({a_offsets[i], b_indices[i] * matrices.packed_size(p.kernels()), i * products.rows, 0});
+  }
+  if (b_is_vector) {  // The result has no axis of channels.
+    const View result = p.allocate(DType::kF32, out, row_major(out.size()));
+    emit_products(p, p.info("gemm"), products, result, 1);
+    p.define(p.output(), result);
+  } else {
+    defer_products(p, std::move(products), row_major(out.size()), "gemm");
+  }
+}
+
+bool lower_matmul(Planner& p, const float* packed) {
+  if (!p.is_float(p.input(0))) return false;
+  const View a = p.view(p.input(0));
+  if (p.fact(p.input(1)).rank() != 2) {
+    lower_batched(p, a, p.view(p.input(1)));
+    return true;
+  }
+  RightOperand right{packed};
+  if (packed == nullptr) {
+    const View b = p.view(p.input(1));
+    right = pack_at_run_time(p, b, matrix_of(b.shape, b.strides));
+  }
+  auto [products, order] = rows_times_matrix(p, a, right, p.shape(p.input(1))[1]);
+  defer_products(p, std::move(products), order, "gemm");
+  return true;
+}
+
+bool lower_gemm(Planner& p, const Gemm& op, const float* packed) {
+  if (!p.is_float(p.input(0))) return false;
+  const View a = p.view(p.input(0));
+  RightOperand right{packed};
+  if (packed == nullptr) {
+    const View b = p.view(p.input(1));
+    right = pack_at_run_time(p, b, matrix_of(b.shape, b.strides, op.transpose_b));
+  }
+  const Shape shape = p.shape(p.output());
+  Products products = rows_times_matrix(p, op.transpose_a ? a.permuted(Ints{1, 0}) : a, right, shape[1]).first;
+
+  const Value* c = p.input(2);
+  const Shape c_shape = c != nullptr ? p.shape(c) : Shape();
+  const bool c_is_bias =
+      !c_shape.empty() && c_shape.back() == shape[1] && element_count(c_shape) == shape[1] && op.beta == 1;
+  if (op.alpha == 1 && (c == nullptr || c_is_bias)) {
+    defer_products(p, std::move(products), row_major(2), "gemm", bias_of(p, 2));
+    return true;
+  }
+  const View bare = p.allocate(DType::kF32, shape, row_major(2));
+  emit_products(p, p.info("gemm"), products, bare, shape[1]);
+  Expr result = apply(Op::kMul, leaf(bare), leaf(p.scalar(op.alpha)));
+  if (c != nullptr && op.beta != 0)
+    result = apply(Op::kAdd, result, apply(Op::kMul, leaf(p.view(c)), leaf(p.scalar(op.beta))));
+  define_chain(p, result);
+  return true;
+}
+
+Lowering find_integer_product(const Node& node, Weights& weights) {
+  if (!has_constant_codes(node)) return {};
+  const Shape shape = node.input(1)->fact.value.shape();
+  const int64_t zero_points = node.input(3) != nullptr ? node.input(3)->fact.value.size() : 1;
+  if (shape.size() != 2 || shape[0] % 2 != 0 || (zero_points != 1 && zero_points != shape[1])) return {};
+  // Each word holds two consecutive rows of one column.
+  const Tensor pairs =
+      centred_weights(node, {zero_points}, DType::kI16).reshaped({shape[0] / 2, 2, shape[1]}).transposed(Ints{0, 2, 1});
+  const float* packed = weights.pack_instead(node, 1, pairs, {.layout = {shape[0] / 2, shape[1], shape[1], 1}});
+
+  return [packed, columns = shape[1]](Planner& p) {
+    Shape zero_point_shape = p.input(2) != nullptr ? p.shape(p.input(2)) : Shape();
+    if (element_count(zero_point_shape) == 1) zero_point_shape.clear();
+    if (zero_point_shape.size() == 1) zero_point_shape.push_back(1);
+    const Ints order = row_major(p.fact(p.input(0)).rank());
+    Products products =
+        rows_times_matrix(p, centred_input(p, zero_point_shape, DType::kI16, order), {packed}, columns).first;
+    products.arithmetic = Arithmetic::kI16Pairs;
+    defer_products(p, std::move(products), order, "gemm-int16");
+    return true;
+  };
+}
+
+const float* pack_matrix(const Node& node, Weights& weights, bool transposed) {
+  if (!Weights::can_pack(node, 1) || node.input(1)->fact.rank() != 2) return nullptr;
+  const Shape shape = node.input(1)->fact.value.shape();
+  return weights.pack(node, 1, matrix_of(shape, dense_strides(shape), transposed));
+}
+
+}  // namespace
+
+Lowering find_matrix_product(const Node& node, Weights& weights) {
+  if (node.as<MatMul>() != nullptr) {
+    return [packed = pack_matrix(node, weights, false)](Planner& p) { return lower_matmul(p, packed); };
+  }
+  if (const auto* op = node.as<Gemm>()) {
+    return
+        [op, packed = pack_matrix(node, weights, op->transpose_b)](Planner& p) { return lower_gemm(p, *op, packed); };
+  }
+  return node.as<MatMulInteger>() != nullptr ? find_integer_product(node, weights) : Lowering();
+}
+
+}  // namespace strop::cpu

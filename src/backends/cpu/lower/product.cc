@@ -1,0 +1,104 @@
+#include "backends/cpu/lower/product.h"
+
+namespace strop::cpu {
+
+std::vector<uint32_t> Products::buffers() const {
+  std::vector<uint32_t> list = {a.buffer};
+  if (b.packed == nullptr) list.push_back(b.temporary.buffer);
+  return list;
+}
+
+StepFunction Products::step(const Destination& destination, const Planner& planner) const {
+  const Tiling tiling(planner.kernels(), planner.threads(), std::ssize(items), rows,
+                      depth * (patches ? patches->taps() : 1), columns);
+  return [self = *this, destination, tiling](const Frame& frame) {
+    frame.pool.run(tiling.tasks(), [&](int64_t task, int) {
+      tiling.for_each(task, [&](int64_t index, Share row_share, Share panels) {
+        const Item& item = self.items[index];
+        multiply(frame.kernels,
+                 {.arithmetic = self.arithmetic,
+                  .depth = self.depth,
+                  .columns = self.columns,
+                  .a = frame.at(self.a) + item.a,
+                  .a_stride = self.a_stride,
+                  .patches = self.patches ? &*self.patches : nullptr,
+                  .zeros = self.patches ? frame.at(self.zeros) : nullptr,
+                  .b = self.b.at(frame) + item.b,
+                  .c = destination.output_at(frame, item.row, item.column),
+                  .c_stride = destination.row_stride,
+                  .epilogue = destination.epilogue_at(frame, item.row, item.column)},
+                 row_share, panels);
+      });
+    });
+  };
+}
+
+RightOperand pack_at_run_time(Planner& planner, const View& source, const Matrices& matrices) {
+  const View packed =
+      planner.allocate(checked_mul(std::ssize(matrices.offsets), matrices.packed_size(planner.kernels())));
+  const uint32_t buffers[] = {source.buffer, packed.buffer};
+  planner.emit(planner.movement_info("pack", packed), buffers,
+               [matrices, from = source.address(), to = packed.address()](const Frame& frame) {
+                 matrices.pack(frame.kernels, frame.pool, frame.at(from), frame.at(to));
+               });
+  return {.temporary = packed.address()};
+}
+
+void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
+                    std::optional<Address> bias) {
+  std::vector<uint32_t> buffers = products.buffers();
+  planner.defer(order, kernel, bias, std::move(buffers),
+                [products = std::move(products), &planner](const Destination& destination) {
+                  return products.step(destination, planner);
+                });
+}
+
+void emit_products(Planner& planner, KernelInfo info, const Products& products, const View& to, int64_t channels,
+                   std::optional<Address> bias) {
+  std::vector<uint32_t> buffers = products.buffers();
+  buffers.push_back(to.buffer);
+  if (bias) buffers.push_back(bias->buffer);
+  planner.emit(
+      std::move(info), buffers,
+      products.step({.output = to.address(), .channels = channels, .row_stride = channels, .bias = bias}, planner));
+}
+
+std::optional<Address> bias_of(Planner& planner, size_t index) {
+  if (planner.input(index) == nullptr) return std::nullopt;
+  const View bias = planner.view(planner.input(index));
+  return planner.arranged(bias, row_major(bias.rank())).address();
+}
+
+bool has_constant_codes(const Node& node) {
+  const Value* codes = node.input(1);
+  return codes != nullptr && codes->is_constant() && is_integer(codes->fact.dtype) && codes->fact.value.size() > 0 &&
+         (node.input(3) == nullptr || (node.input(3)->is_constant() && is_integer(node.input(3)->fact.dtype)));
+}
+
+Tensor centred_weights(const Node& node, const Shape& zero_point_shape, DType dtype) {
+  Tensor weights = node.input(1)->fact.value.cast(DType::kI16).owned();
+  if (const Value* zero_point = node.input(3)) {
+    const Tensor offsets =
+        zero_point->fact.value.cast(DType::kI16).reshaped(zero_point_shape).broadcast_to(weights.shape()).aligned();
+    const std::span<int16_t> values = weights.mutable_data<int16_t>();
+    const std::span<const int16_t> zeros = offsets.data<int16_t>();
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int16_t>(values[i] - zeros[i]);
+  }
+  return weights.cast(dtype);
+}
+
+View centred_input(Planner& planner, const Shape& zero_point_shape, DType dtype, const Ints& order) {
+  const Shape shape = planner.shape(planner.input(0));
+  Expr codes = planner.expression(planner.input(0), element_count(shape));
+  if (const Value* zero_point = planner.input(2))
+    codes = apply(Op::kSub, codes, leaf(planner.reshaped(planner.view(zero_point), zero_point_shape)));
+  View centred = materialise(planner, codes, dtype, shape, order);
+  if (dtype == DType::kI16) {
+    centred.shape[order.back()] /= 2;
+    centred.strides = strides_in_order(centred.shape, order);
+    centred.dtype = DType::kF32;
+  }
+  return centred;
+}
+
+}  // namespace strop::cpu

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "backends/cpu/chain.h"
+#include "backends/cpu/lower/lowerings.h"
+
+namespace strop::cpu {
+
+/// A packed right operand: among the back end's weights, or in the arena if it is known only at run time.
+struct RightOperand {
+  const float* at(const Frame& frame) const { return packed != nullptr ? packed : frame.at(temporary); }
+
+  const float* packed = nullptr;
+  Address temporary;
+};
+
+/// A batch of products of one size, with their addresses still relative to a run's buffers.
+struct Products {
+  /// Offsets into A, into B and into the destination.
+  struct Item {
+    int64_t a;
+    int64_t b;
+    int64_t row;
+    int64_t column;
+  };
+
+  std::vector<uint32_t> buffers() const;
+  StepFunction step(const Destination& destination, const Planner& planner) const;
+
+  Arithmetic arithmetic = Arithmetic::kF32;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+  Address a;
+  int64_t a_stride = 0;
+  std::optional<Patches> patches;
+  Address zeros;
+  RightOperand b;
+  std::vector<Item> items = {Item{}};
+};
+
+/// Adds a step that packs `source`, which `matrices` describe.
+RightOperand pack_at_run_time(Planner& planner, const View& source, const Matrices& matrices);
+
+/// Defines the node's output as the products' results, with channels on the last axis of `order`.
+void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
+                    std::optional<Address> bias = {});
+/// Adds the products to the plan at once. They write dense rows of `channels` into `to`.
+void emit_products(Planner& planner, KernelInfo info, const Products& products, const View& to, int64_t channels,
+                   std::optional<Address> bias = {});
+
+/// Input `index` as dense floats, if the node has it.
+std::optional<Address> bias_of(Planner& planner, size_t index);
+
+/// An integer product's constant right operand less its zero points, which broadcast against it, as `dtype`.
+Tensor centred_weights(const Node& node, const Shape& zero_point_shape, DType dtype);
+/// Whether an integer product's right operand and its zero point are constants.
+bool has_constant_codes(const Node& node);
+/// An integer product's left operand less its zero point, dense in `order`. As int16, it is returned as pairs along
+/// the last axis of `order`.
+View centred_input(Planner& planner, const Shape& zero_point_shape, DType dtype, const Ints& order);
+
+}  // namespace strop::cpu

@@ -1,0 +1,97 @@
+#include "ops/quantization.h"
+
+#include <algorithm>
+
+#include "backends/cpu/chain.h"
+#include "backends/cpu/lower/lowerings.h"
+
+namespace strop::cpu {
+namespace {
+
+bool is_narrow_integer(DType dtype) { return is_integer(dtype) && fits_lanes(dtype) && bits_of(dtype) <= 16; }
+
+/// A scale or a zero point, shaped to broadcast against the data.
+Expr parameter(Planner& p, const LinearQuantization& op, size_t input) {
+  const View values = p.view(p.input(input));
+  Shape shape(p.fact(p.input(0)).rank(), 1);
+  if (values.size() > 1) shape[resolve_axis(op.axis, shape.size())] = values.size();
+  return leaf(p.reshaped(values, shape));
+}
+
+bool has_simple_scales(const Planner& p, const LinearQuantization& op) {
+  return p.fact(p.input(1)).dtype == DType::kF32 &&
+         op.layout(p.shape(p.input(0)), p.shape(p.input(1))).kind != ScaleLayout::Kind::kBlocked;
+}
+
+Expr quantise(const Expr& x, const Expr& scale, const Expr& zero_point, DType dtype) {
+  Expr codes = apply({Op::kRound}, {apply(Op::kDiv, x, scale)});
+  if (zero_point) codes = apply(Op::kAdd, codes, zero_point);
+  const auto levels = static_cast<float>(1 << bits_of(dtype));
+  const float lowest = is_signed(dtype) ? -levels / 2 : 0;
+  return apply({Op::kSaturate, lowest, lowest + levels - 1}, {codes});
+}
+
+bool lower_quantize(Planner& p, const QuantizeLinear& op) {
+  const Fact& x = p.fact(p.input(0));
+  const DType dtype = p.fact(p.output()).dtype;
+  const bool divides_in_f32 = op.precision == DType::kUndefined || op.precision == DType::kF32;
+  if (x.dtype != DType::kF32 || !is_narrow_integer(dtype) || !divides_in_f32 || !has_simple_scales(p, op)) return false;
+  define_chain(p, quantise(p.expression(p.input(0), x.size().value()), parameter(p, op, 1),
+                           p.input(2) != nullptr ? parameter(p, op, 2) : nullptr, dtype));
+  return true;
+}
+
+bool lower_dequantize(Planner& p, const DequantizeLinear& op) {
+  const Fact& x = p.fact(p.input(0));
+  const bool is_exact = is_narrow_integer(x.dtype) || (x.dtype == DType::kI32 && p.input(2) == nullptr);
+  if (!is_exact || p.fact(p.output()).dtype != DType::kF32 || !has_simple_scales(p, op)) return false;
+  Expr codes = p.expression(p.input(0), x.size().value());
+  if (p.input(2) != nullptr) codes = apply(Op::kSub, codes, parameter(p, op, 2));
+  define_chain(p, apply(Op::kMul, codes, parameter(p, op, 1)));
+  return true;
+}
+
+bool lower_dynamic_quantize(Planner& p, const DynamicQuantizeLinear& /*op*/) {
+  if (!p.is_float(p.input(0))) return false;
+  View x = p.view(p.input(0));
+  x = p.arranged(x, x.order());
+  const View scale = p.allocate(DType::kF32, {}, {});
+  const View zero_point = p.allocate(DType::kU8, {}, {});
+  const int64_t count = x.size();
+  const int64_t tasks = p.tasks(count, 0.2 * static_cast<double>(count));
+  const View ranges = p.allocate(2 * tasks);
+  p.emit("range", {x.buffer, scale.buffer, zero_point.buffer, ranges.buffer}, [=](const Frame& frame) {
+    float* const lows = frame.at(ranges.address());
+    float* const highs = lows + tasks;
+    frame.pool.run(tasks, [&](int64_t task, int) {
+      const Share share(count, tasks, task);
+      const float* data = frame.at(x.address()) + share.begin;
+      lows[task] = frame.kernels.fold(Fold::kMin, data, share.size());
+      highs[task] = frame.kernels.fold(Fold::kMax, data, share.size());
+      if (!std::isnan(lows[task])) return;
+      // A NaN takes no part in the range.
+      lows[task] = highs[task] = 0;
+      for (int64_t i = 0; i < share.size(); ++i) {
+        lows[task] = std::min(lows[task], data[i]);
+        highs[task] = std::max(highs[task], data[i]);
+      }
+    });
+    const auto parameters =
+        DynamicQuantizeLinear::parameters(*std::min_element(lows, highs), *std::max_element(highs, highs + tasks));
+    *frame.at(scale.address()) = parameters.scale;
+    *frame.at<uint8_t>(zero_point.address()) = parameters.zero_point;
+  });
+  define_chain(p, quantise(leaf(x), leaf(scale), leaf(zero_point), DType::kU8));
+  p.define(p.output(1), scale);
+  p.define(p.output(2), zero_point);
+  return true;
+}
+
+}  // namespace
+
+Lowering find_quantization(const Node& node, Weights& /*weights*/) {
+  return first_of({lowering_for(node, lower_quantize), lowering_for(node, lower_dequantize),
+                   lowering_for(node, lower_dynamic_quantize)});
+}
+
+}  // namespace strop::cpu

@@ -1,0 +1,140 @@
+// A product gives each input pixel's contribution through every tap, and each output pixel then sums those that reach
+// it.
+
+#include "backends/cpu/lower/product.h"
+#include "base/memory.h"
+
+namespace strop::cpu {
+namespace {
+
+/// Weights are `[inputs, outputs / groups, kernel...]`, and are taken in the order `[inputs, kernel..., outputs]`.
+Matrices matrices_of(const Shape& weights, int64_t groups) {
+  const int64_t depth = weights[0] / groups;
+  const int64_t columns = element_count(weights) / weights[0];
+  Matrices matrices{.layout = {depth, columns, columns, 1}, .order = channels_last(weights.size())};
+  for (int64_t group = 1; group < groups; ++group) matrices.offsets.push_back(group * depth * columns);
+  return matrices;
+}
+
+bool is_supported(const Shape& weights, int64_t groups) {
+  return weights.size() > 2 && weights.size() <= 2 + kMaxSpatialAxes && groups > 0 && weights[0] % groups == 0;
+}
+
+/// For each output position on one axis, the offsets of the contributions that reach it.
+struct Sources {
+  std::span<const int64_t> at(int64_t position) const {
+    return std::span(offsets).subspan(starts[position], starts[position + 1] - starts[position]);
+  }
+  int64_t size() const { return std::ssize(starts) - 1; }
+
+  Ints starts = {0, 1};
+  Ints offsets = {0};
+};
+
+Sources sources_of(const Window& window, size_t axis, int64_t input_size, int64_t pixel_stride, int64_t tap_stride) {
+  check_memory(window.output[axis] + input_size * window.kernel[axis], sizeof(int64_t));
+  Sources sources{{0}, {}};
+  for (int64_t position = 0; position < window.output[axis]; ++position) {
+    for (int64_t tap = 0; tap < window.kernel[axis]; ++tap) {
+      const int64_t reach = position + window.pads_begin[axis] - tap * window.dilations[axis];
+      if (reach >= 0 && reach % window.strides[axis] == 0 && reach / window.strides[axis] < input_size) {
+        sources.offsets.push_back(reach / window.strides[axis] * pixel_stride + tap * tap_stride);
+      }
+    }
+    sources.starts.push_back(std::ssize(sources.offsets));
+  }
+  return sources;
+}
+
+struct Summation {
+  void run(const Frame& frame, const Destination& to, Share pixels, int thread) const {
+    const float** rows = frame.at<const float*>(scratch) + thread * (taps + 1);
+    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+      const int64_t line = pixel / axes[2].size();
+      const int64_t plane = line / axes[1].size();
+      const Epilogue epilogue = to.epilogue_at(frame, pixel);
+      for (int64_t first = 0; first < to.channels; first += width) {
+        const float* base = frame.at(contributions) + plane / axes[0].size() * sample_stride + first * taps;
+        int64_t count = 0;
+        if (epilogue.bias != nullptr) rows[count++] = epilogue.bias + first;
+        for (const int64_t z : axes[0].at(plane % axes[0].size())) {
+          for (const int64_t y : axes[1].at(line % axes[1].size())) {
+            for (const int64_t x : axes[2].at(pixel % axes[2].size())) rows[count++] = base + z + y + x;
+          }
+        }
+        float* out = to.output_at(frame, pixel, first);
+        count > 0 ? frame.kernels.fold_rows(Fold::kSum, rows, count, out, width)
+                  : frame.kernels.blend(rows, nullptr, 0, out, width);
+      }
+    }
+    frame.kernels.finish(to.epilogue_at(frame, pixels.begin), to.output_at(frame, pixels.begin), to.row_stride,
+                         pixels.size(), to.channels);
+  }
+
+  std::array<Sources, kMaxSpatialAxes> axes;
+  Address contributions;
+  Address scratch;
+  int64_t sample_stride;
+  int64_t taps;
+  /// The channels of one group.
+  int64_t width;
+};
+
+bool lower(Planner& p, const ConvTranspose& op, const float* packed) {
+  const Shape shape = p.shape(p.input(1));
+  if (!is_supported(shape, op.groups) || !p.is_float(p.input(0)) || !p.is_float(p.input(1))) return false;
+  const Ints order = channels_last(shape.size());
+  const View x = p.in_rows(p.view(p.input(0)), order);
+  const Window window = op.window(x.shape, shape);
+  const Matrices matrices = matrices_of(shape, op.groups);
+
+  Products products{.rows = x.size() / x.shape[1],
+                    .depth = matrices.layout.depth,
+                    .columns = matrices.layout.columns,
+                    .a = x.address(),
+                    .a_stride = *x.row_stride(order),
+                    .b = packed != nullptr ? RightOperand{packed}
+                                           : pack_at_run_time(p, p.arranged(p.view(p.input(1)), order), matrices)};
+  for (int64_t group = 1; group < op.groups; ++group) {
+    products.items.push_back(
+        {group * products.depth, group * matrices.packed_size(p.kernels()), 0, group * products.columns});
+  }
+  const int64_t row = op.groups * products.columns;
+  const View contributions = p.allocate(checked_mul(products.rows, row));
+  emit_products(p, p.info("gemm"), products, contributions, row);
+
+  Summation sum{.contributions = contributions.address(), .taps = element_count(window.kernel), .width = shape[1]};
+  sum.scratch = p.allocate(DType::kI64, {p.threads(), sum.taps + 1}, row_major(2)).address();
+  sum.sample_stride = row;
+  int64_t tap_stride = sum.width;
+  for (size_t axis = window.kernel.size(); axis-- > 0;
+       sum.sample_stride *= x.shape[2 + axis], tap_stride *= window.kernel[axis]) {
+    sum.axes[kMaxSpatialAxes - window.kernel.size() + axis] =
+        sources_of(window, axis, x.shape[2 + axis], sum.sample_stride, tap_stride);
+  }
+  const int64_t pixels = x.shape[0] * element_count(window.output);
+  const int64_t tasks =
+      p.tasks(pixels, 40.0 * static_cast<double>(pixels * op.groups) + 0.1 * static_cast<double>(contributions.size()));
+  p.defer(order, "overlap-add", bias_of(p, 2), {contributions.buffer, sum.scratch.buffer},
+          [=](const Destination& to) -> StepFunction {
+            return [=](const Frame& frame) {
+              frame.pool.run(tasks,
+                             [&](int64_t task, int thread) { sum.run(frame, to, Share(pixels, tasks, task), thread); });
+            };
+          });
+  return true;
+}
+
+}  // namespace
+
+Lowering find_transposed_convolution(const Node& node, Weights& weights) {
+  const auto* op = node.as<ConvTranspose>();
+  if (op == nullptr) return {};
+  const float* packed = nullptr;
+  if (Weights::can_pack(node, 1) && is_supported(node.input(1)->fact.value.shape(), op->groups)) {
+    packed = weights.pack(node, 1, matrices_of(node.input(1)->fact.value.shape(), op->groups));
+  }
+  return [op, packed](Planner& p) { return lower(p, *op, packed); };
+}
+
+}  // namespace strop::cpu

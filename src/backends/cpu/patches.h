@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+
+#include "backends/cpu/view.h"
+#include "base/thread_pool.h"
+#include "ops/window.h"
+
+namespace strop::cpu {
+
+inline constexpr size_t kMaxSpatialAxes = 3;
+
+/// Finds the input pixel under each tap of a sliding window, for output pixels in row-major order, sample after sample.
+class Patches {
+ public:
+  /// `x` is `[batch, channels, spatial...]`, with up to `kMaxSpatialAxes`.
+  Patches(const View& x, const Window& window);
+
+  int64_t taps() const { return std::ssize(taps_); }
+  int64_t pixels() const { return pixels_; }
+
+  /// Sets `table[t * pitch + p]` for those taps and pixels, counted from the first of each, to the pixel in `input`, or
+  /// to `padding` where the tap lies outside.
+  void locate(const float* input, const float* padding, Share pixels, Share taps, const float** table,
+              int64_t pitch) const;
+
+ private:
+  using Point = std::array<int64_t, kMaxSpatialAxes>;
+  struct Tap {
+    Point position;
+    int64_t offset;
+  };
+
+  // Missing axes come first, with a size of 1.
+  Point input_{1, 1, 1};
+  Point output_{1, 1, 1};
+  Point steps_{};
+  Point pads_{};
+  Point input_strides_{};
+  int64_t sample_stride_;
+  int64_t pixels_;
+  std::vector<Tap> taps_;
+};
+
+}  // namespace strop::cpu

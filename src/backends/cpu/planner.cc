@@ -1,0 +1,320 @@
+#include "backends/cpu/planner.h"
+
+#include <algorithm>
+
+#include "backends/cpu/chain.h"
+#include "backends/cpu/copy.h"
+#include "backends/cpu/lower/lowerings.h"
+#include "base/cancel.h"
+#include "ops/evaluate.h"
+#include "ops/infer.h"
+
+namespace strop::cpu {
+namespace {
+
+// Results up to this many elements are computed when the plan is made. Larger ones would make each plan slow and big.
+constexpr int64_t kLargestFolded = 1 << 15;
+// Rearranging a constant is cheaper than computing one, and saves more.
+constexpr int64_t kLargestRearranged = 1 << 18;
+
+/// The stride between rows of `channels` that puts a dense `layout`'s elements at their places in `to`.
+std::optional<int64_t> row_stride_into(const View& layout, int64_t channels, const View& to) {
+  std::optional<int64_t> row_stride;
+  for (size_t axis = 0; axis < layout.rank(); ++axis) {
+    const int64_t stride = layout.strides[axis];
+    if (layout.shape[axis] == 1) continue;
+    if (stride * layout.shape[axis] <= channels) {
+      if (to.strides[axis] != stride) return std::nullopt;
+      continue;
+    }
+    if (stride % channels != 0) return to.has_layout_of(layout) ? std::optional(channels) : std::nullopt;
+    if (!row_stride) row_stride = to.strides[axis] / (stride / channels);
+    if (to.strides[axis] != stride / channels * *row_stride) return std::nullopt;
+  }
+  return row_stride.value_or(channels);
+}
+
+}  // namespace
+
+float* Destination::output_at(const Frame& frame, int64_t rows, int64_t columns) const {
+  return frame.at(output) + rows * row_stride + columns;
+}
+
+Epilogue Destination::epilogue_at(const Frame& frame, int64_t rows, int64_t columns) const {
+  return {.bias = bias ? frame.at(*bias) + columns : nullptr,
+          .residual = residual ? frame.at(*residual) + rows * channels + columns : nullptr,
+          .residual_stride = channels,
+          .residual_last = residual_last,
+          .activation = activation};
+}
+
+void absorb(KernelInfo& step, const KernelInfo& fused) {
+  for (const uint32_t origin : fused.origins) {
+    if (std::find(step.origins.begin(), step.origins.end(), origin) == step.origins.end())
+      step.origins.push_back(origin);
+  }
+  step.cost.flops += fused.cost.flops;
+}
+
+Planner::Planner(Device& device, const Region& region, const UsageMap& usage)
+    : device_(device),
+      region_(region),
+      usage_(usage),
+      plan_(std::make_unique<CpuPlan>(device)),
+      operands_(usage.size()) {
+  for (const auto& [value, use] : usage) operands_[use.slot].fact = &value->fact;
+}
+
+std::unique_ptr<Plan> Planner::plan(std::vector<Fact> inputs, std::span<const Lowering> lowerings) && {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Operand& input = operand(region_.inputs[i]);
+    input.fact = &(input.inferred = std::move(inputs[i]));
+    const Shape shape = to_shape(input.fact->dims());
+    if (element_count(shape) == 0) input.inferred.value = Tensor(input.fact->dtype, shape);
+    input.view = View{plan_->add_input(i), 0, input.fact->dtype, shape, dense_strides(shape)};
+  }
+  for (size_t i = 0; i < lowerings.size(); ++i) lower(*region_.nodes[i], lowerings[i]);
+  for (const Value* output : region_.outputs) add_output(output);
+  plan_->seal();
+  return std::move(plan_);
+}
+
+void Planner::lower(const Node& node, const Lowering& fast) {
+  node_ = &node;
+  facts_.clear();
+  for (const Value* input : node.inputs()) facts_.push_back(input != nullptr ? &fact(input) : nullptr);
+  if (infer_and_fold() || !wants_outputs_from(0)) return;
+  try {
+    if (node.output() != nullptr && fast && fast(*this)) return;
+  } catch (const Unknown&) {  // The fast kernel needs an operand to be constant, and it is not.
+  }
+  lower_to_reference(*this);
+}
+
+bool Planner::infer_and_fold() {
+  std::vector<Fact> results = infer_outputs(*node_, facts_);
+  bool all_known = true;
+  bool sizing = false;
+  int64_t elements = 0;
+  for (size_t i = 0; i < results.size(); ++i) {
+    Fact& result = results[i];
+    if (i > 0 && output(i) == nullptr) continue;
+    if (!result.has_static_shape() || size_of(result.dtype) == 0 || result.dtype == DType::kString) {
+      fail("{}: output {} does not follow from these inputs", describe(*node_), i);
+    }
+    const int64_t size = result.size().value();
+    result.value = size == 0 ? Tensor(result.dtype, to_shape(result.dims())) : result.known_value();
+    result.symbolic.reset();
+    all_known &= result.is_constant();
+    sizing |= region_.sizing.contains(output(i));
+    elements = std::max(elements, size);
+  }
+
+  const auto is_known = [&](const Fact* input) { return input == nullptr || input->is_constant(); };
+  if (!all_known && !node_->op->random && std::all_of(facts_.begin(), facts_.end(), is_known) &&
+      (sizing || elements <= kLargestFolded)) {
+    check_cancelled();
+    std::vector<Tensor> inputs;
+    for (const Fact* input : facts_) inputs.push_back(input != nullptr ? input->value : Tensor());
+    std::vector<Tensor> values = evaluate(*node_, inputs);
+    for (size_t i = 0; i < results.size(); ++i) results[i].value = std::move(values[i]);
+    all_known = true;
+  }
+  if (!all_known) {
+    try {
+      unclaimed_cost_ = node_->op->cost(facts_, results);
+    } catch (const Unknown&) {
+      unclaimed_cost_ = {};
+    }
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (output(i) == nullptr) continue;
+    Operand& result = operand(output(i));
+    result.fact = &(result.inferred = std::move(results[i]));
+  }
+  return all_known;
+}
+
+void Planner::add_output(const Value* value) {
+  node_ = value->producer();
+  const Shape sizes = shape(value);
+  const Ints order = row_major(sizes.size());
+  const DType dtype = fact(value).dtype;
+  View result;
+  if (operand(value).expression && !is_half(dtype)) {
+    place(value, result = allocate(dtype, sizes, order));
+  } else if (result = exact(value); !plan_->fills_temporary(result)) {
+    const View from = std::exchange(result, allocate(dtype, sizes, order));
+    emit_copy(*this, from, result);
+  }
+  plan_->make_output(result.buffer, dtype, sizes);
+}
+
+int64_t Planner::tasks(int64_t units, double cycles) const {
+  // Handing work to another core and waiting for it costs some 2,000 cycles.
+  constexpr double kSmallestTask = 4000;
+  const auto worthwhile = static_cast<int64_t>(std::min(cycles / kSmallestTask, 8.0 * threads()));
+  const int64_t count = std::clamp<int64_t>(std::min(worthwhile, units), 1, threads() == 1 ? 1 : INT64_MAX);
+  return count > threads() && count < units ? count / threads() * threads() : count;
+}
+
+bool Planner::wants_outputs_from(size_t first) const {
+  for (size_t i = first; i < node_->outputs().size(); ++i) {
+    if (output(i) != nullptr && usage_.at(output(i)).readers > 0) return true;
+  }
+  return false;
+}
+
+KernelInfo Planner::info(std::string_view kernel) {
+  return {node_->op_type, std::string(kernel), node_->origins, output() != nullptr ? shape(output()) : Shape(),
+          std::exchange(unclaimed_cost_, {})};
+}
+
+KernelInfo Planner::movement_info(std::string_view kernel, const View& to) const {
+  return {node_->op_type,
+          std::string(kernel),
+          node_->origins,
+          to.shape,
+          {.bytes = 2.0 * static_cast<double>(to.size() * size_of(to.dtype))}};
+}
+
+bool Planner::is_float(const Value* value) const {
+  return working_type(fact(value).dtype) == DType::kF32 && fact(value).size() != 0;
+}
+
+void Planner::flush(Producer& producer) {
+  const Destination& to = producer.destination;
+  producer.buffers.push_back(to.output.buffer);
+  for (const std::optional<Address>& address : {to.bias, to.residual}) {
+    if (address) producer.buffers.push_back(address->buffer);
+  }
+  emit(std::move(producer.info), producer.buffers, producer.make_step(to));
+}
+
+View Planner::stored(const Value* value) {
+  Operand& held = operand(value);
+  if (held.producer) flush(*std::exchange(held.producer, nullptr));
+  if (held.expression) {
+    held.view = allocate(working_type(held.fact->dtype), shape(value), natural_order(value));
+    emit_chain(*this, std::exchange(held.expression, nullptr), *held.view);
+  }
+  if (!held.view) held.view = constant(held.fact->constant());
+  return *held.view;
+}
+
+View Planner::view(const Value* value) {
+  if (is_half(fact(value).dtype) && fact(value).is_constant()) return constant(fact(value).value.cast(DType::kF32));
+  const View held = stored(value);
+  return converted(*this, held, working_type(held.dtype));
+}
+
+View Planner::exact(const Value* value) {
+  const View held = stored(value);
+  return converted(*this, arranged(held, row_major(held.rank())), fact(value).dtype);
+}
+
+Expr Planner::expression(const Value* value, int64_t size) {
+  const Operand& held = operand(value);
+  // A value that is broadcast would be computed again for each copy.
+  if (held.expression && usage_.at(value).stays_in_chain && held.fact->size() == size &&
+      held.expression->length < kLongestOperand) {
+    return held.expression;
+  }
+  return leaf(view(value));
+}
+
+std::pair<std::shared_ptr<Producer>, View> Planner::pending(const Value* value) const {
+  const Operand& held = operand(value);
+  if (!held.producer || usage_.at(value).readers != 1) return {};
+  return {held.producer, *held.view};
+}
+
+Ints Planner::natural_order(const Value* value) {
+  const Operand& held = operand(value);
+  if (held.expression) return preferred_order(*held.expression, shape(value));
+  return held.view && !held.view->is_broadcast() ? held.view->order() : row_major(held.fact->rank());
+}
+
+void Planner::place(const Value* value, const View& to) {
+  if (to.size() == 0) return;
+  Operand& held = operand(value);
+  if (held.expression && (to.rank() == 0 || to.is_dense(Ints{natural_order(value).back()}))) {
+    emit_chain(*this, std::exchange(held.expression, nullptr), to);
+    held.view = to;
+    return;
+  }
+  if (held.producer) {
+    Destination& destination = held.producer->destination;
+    if (const std::optional<int64_t> stride = row_stride_into(*held.view, destination.channels, to)) {
+      destination.output = to.address();
+      destination.row_stride = *stride;
+      held.view = to;
+      stored(value);
+      return;
+    }
+  }
+  emit_copy(*this, view(value), to);
+}
+
+void Planner::define(const Value* value, View view, std::shared_ptr<Producer> producer) {
+  if (value == nullptr || fact(value).is_constant()) return;
+  operand(value).view = std::move(view);
+  operand(value).producer = std::move(producer);
+}
+
+void Planner::define(const Value* value, Expr expression) {
+  if (value != nullptr) operand(value).expression = std::move(expression);
+}
+
+void Planner::defer(const Ints& order, std::string_view kernel, std::optional<Address> bias,
+                    std::vector<uint32_t> buffers, std::function<StepFunction(const Destination&)> make_step) {
+  const View out = allocate(working_type(fact(output()).dtype), shape(output()), order);
+  const int64_t channels = order.empty() ? 1 : out.shape[order.back()];
+  const Destination destination{.output = out.address(), .channels = channels, .row_stride = channels, .bias = bias};
+  define(output(), out,
+         std::make_shared<Producer>(Producer{info(kernel), destination, std::move(buffers), std::move(make_step)}));
+}
+
+View Planner::allocate(DType dtype, Shape shape, std::span<const int64_t> order) {
+  const uint32_t buffer = plan_->add_temporary(element_count(shape) * size_of(dtype));
+  Ints strides = strides_in_order(shape, order);
+  return {buffer, 0, dtype, std::move(shape), std::move(strides)};
+}
+
+View Planner::constant(const Tensor& tensor) {
+  return {plan_->add_constant(tensor.aligned()), 0, tensor.dtype(), tensor.shape(), dense_strides(tensor.shape())};
+}
+
+View Planner::arranged(const View& view, std::span<const int64_t> order) {
+  if (view.size() == 0 || view.is_dense(order)) return view;
+  const Tensor* known = plan_->constant(view.buffer);
+  if (known != nullptr && view.size() <= kLargestRearranged) {
+    const View in_order = view.permuted(order);
+    View result = constant(known->strided(in_order.shape, in_order.strides, view.offset));
+    result.shape = view.shape;
+    result.strides = strides_in_order(view.shape, order);
+    return result;
+  }
+  View result = allocate(view.dtype, view.shape, order);
+  emit_copy(*this, view, result);
+  return result;
+}
+
+View Planner::in_rows(const View& view, std::span<const int64_t> order) {
+  return view.row_stride(order) ? view : arranged(view, order);
+}
+
+View Planner::reshaped(const View& view, const Shape& shape) {
+  if (std::optional<View> result = view.reshaped(shape)) return *result;
+  return *arranged(view, view.order_for_reshape(shape)).reshaped(shape);
+}
+
+void Planner::emit(KernelInfo info, std::span<const uint32_t> buffers, StepFunction run) {
+  plan_->add_step(std::move(info), buffers, std::move(run));
+}
+
+void Planner::emit(std::string_view kernel, std::initializer_list<uint32_t> buffers, StepFunction run) {
+  emit(info(kernel), buffers, std::move(run));
+}
+
+}  // namespace strop::cpu

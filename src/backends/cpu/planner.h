@@ -1,0 +1,160 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "backends/cpu/plan.h"
+#include "ops/operator.h"
+
+namespace strop::cpu {
+
+class Planner;
+struct Expression;
+using Expr = std::shared_ptr<const Expression>;
+
+/// Adds a node's fast kernels to a plan. It returns false, having added nothing, on operands that they cannot take.
+using Lowering = std::function<bool(Planner&)>;
+
+/// Where a product's rows go, and what is done to them on the way.
+struct Destination {
+  /// `rows` rows and `columns` columns into the output.
+  float* output_at(const Frame& frame, int64_t rows = 0, int64_t columns = 0) const;
+  Epilogue epilogue_at(const Frame& frame, int64_t rows = 0, int64_t columns = 0) const;
+
+  Address output;
+  int64_t channels = 0;
+  int64_t row_stride = 0;
+  std::optional<Address> bias;
+  /// Dense rows of `channels`.
+  std::optional<Address> residual;
+  bool residual_last = false;
+  Function activation;
+};
+
+/// A product or convolution that is not in the plan yet, so that its reader can still extend the epilogue, or have it
+/// write straight into a larger buffer.
+struct Producer {
+  KernelInfo info;
+  Destination destination;
+  /// Apart from those of the destination.
+  std::vector<uint32_t> buffers;
+  std::function<StepFunction(const Destination&)> make_step;
+};
+
+/// What a region's shape-independent analysis knows of one value.
+struct Usage {
+  uint32_t slot = 0;
+  /// Operands that read the elements. Leaving the region counts as one.
+  int readers = 0;
+  bool leaves_region = false;
+  /// Whether all the readers end in one element-wise chain, which can then compute the value in passing.
+  bool stays_in_chain = false;
+};
+using UsageMap = std::unordered_map<const Value*, Usage>;
+
+/// Turns a region into steps, for one set of input shapes.
+///
+/// It walks the nodes once. What can be computed from shapes and constants is computed now. Every other value is a
+/// view, a `Producer` or an element-wise `Expression`. The last two become steps only when something needs their
+/// elements in memory, and that is all there is to fusion.
+class Planner {
+ public:
+  Planner(Device& device, const Region& region, const UsageMap& usage);
+
+  std::unique_ptr<Plan> plan(std::vector<Fact> inputs, std::span<const Lowering> lowerings) &&;
+
+  const Kernels& kernels() const { return device_.kernels; }
+  int threads() const { return device_.pool.threads(); }
+  /// Into how many tasks to cut `units` pieces of work that take about `cycles` in all.
+  int64_t tasks(int64_t units, double cycles) const;
+
+  // The node that is being lowered.
+  const Node& node() const { return *node_; }
+  Facts facts() const { return facts_; }
+  const Value* input(size_t i) const { return node_->input(i); }
+  const Value* output(size_t i = 0) const { return node_->output(i); }
+  /// Whether any output from `first` on is read.
+  bool wants_outputs_from(size_t first) const;
+  /// Describes a step of this node. The first step to ask gets the node's cost.
+  KernelInfo info(std::string_view kernel);
+
+  const Fact& fact(const Value* value) const { return *operand(value).fact; }
+  Shape shape(const Value* value) const { return to_shape(fact(value).dims()); }
+  bool leaves_region(const Value* value) const { return usage_.at(value).leaves_region; }
+  /// Whether the f32 kernels can take the value: it is not empty, and it is f32, f16 or bf16.
+  bool is_float(const Value* value) const;
+
+  /// The value in memory. A 16-bit float may be held as f32.
+  View stored(const Value* value);
+  /// Likewise, but a 16-bit float is always held as f32.
+  View view(const Value* value);
+  /// Row-major, and of the value's own type.
+  View exact(const Value* value);
+  /// The value as part of an element-wise chain whose result has `size` elements.
+  Expr expression(const Value* value, int64_t size);
+  /// The producer of a value that nothing else reads, if it is not in the plan yet, and the layout that it writes.
+  std::pair<std::shared_ptr<Producer>, View> pending(const Value* value) const;
+  /// The layout that the value has, or would have if it were stored now.
+  Ints natural_order(const Value* value);
+  /// Puts the value's elements into `to`, by having them computed there if that is still possible.
+  void place(const Value* value, const View& to);
+
+  void define(const Value* value, View view, std::shared_ptr<Producer> producer = nullptr);
+  void define(const Value* value, Expr expression);
+  /// Defines the node's output as a producer of dense rows, whose channels are the last axis of `order`.
+  void defer(const Ints& order, std::string_view kernel, std::optional<Address> bias, std::vector<uint32_t> buffers,
+             std::function<StepFunction(const Destination&)> make_step);
+
+  View allocate(DType dtype, Shape shape, std::span<const int64_t> order);
+  /// A vector of floats.
+  View allocate(int64_t count) { return allocate(DType::kF32, {count}, Ints{0}); }
+  View constant(const Tensor& tensor);
+  View scalar(double value) { return constant(Tensor::scalar(DType::kF32, value)); }
+  /// `view` if it is dense in that order, and otherwise a copy that is.
+  View arranged(const View& view, std::span<const int64_t> order);
+  /// `view` if it has a `row_stride` in that order, and otherwise a dense copy.
+  View in_rows(const View& view, std::span<const int64_t> order);
+  View reshaped(const View& view, const Shape& shape);
+
+  void emit(KernelInfo info, std::span<const uint32_t> buffers, StepFunction run);
+  void emit(std::string_view kernel, std::initializer_list<uint32_t> buffers, StepFunction run);
+  /// Describes a step that only moves data for this node.
+  KernelInfo movement_info(std::string_view kernel, const View& to) const;
+
+ private:
+  struct Operand {
+    /// The graph's own fact for a constant, and otherwise `inferred`.
+    const Fact* fact = nullptr;
+    Fact inferred;
+    std::optional<View> view;
+    std::shared_ptr<Producer> producer;
+    Expr expression;
+  };
+
+  Operand& operand(const Value* value) { return operands_[usage_.at(value).slot]; }
+  const Operand& operand(const Value* value) const { return operands_[usage_.at(value).slot]; }
+
+  void lower(const Node& node, const Lowering& fast);
+  /// Returns whether every output is known without running.
+  bool infer_and_fold();
+  void add_output(const Value* value);
+  void flush(Producer& producer);
+
+  Device& device_;
+  const Region& region_;
+  const UsageMap& usage_;
+  std::unique_ptr<CpuPlan> plan_;
+  std::vector<Operand> operands_;
+
+  const Node* node_ = nullptr;
+  std::vector<const Fact*> facts_;
+  Cost unclaimed_cost_;
+};
+
+/// Adds the origins and the FLOPs of a node that has been fused into a step.
+void absorb(KernelInfo& step, const KernelInfo& fused);
+
+inline bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
+/// The type that a value of `dtype` is computed and kept in.
+inline DType working_type(DType dtype) { return is_half(dtype) ? DType::kF32 : dtype; }
+
+}  // namespace strop::cpu

@@ -1,0 +1,83 @@
+#include "backends/cpu/weights.h"
+
+#include <algorithm>
+
+#include "backends/cpu/planner.h"
+#include "base/memory.h"
+
+namespace strop::cpu {
+
+void Matrices::pack(const Kernels& kernels, ThreadPool& pool, const void* from, float* to) const {
+  constexpr int64_t kWordsPerTask = 1 << 14;
+  const int64_t panels = Panels(kernels, layout.columns).count();
+  const int64_t size = packed_size(kernels);
+  const int64_t units = std::ssize(offsets) * panels;
+  const int64_t tasks = std::clamp<int64_t>(std::ssize(offsets) * size / kWordsPerTask, 1,
+                                            std::min<int64_t>(units, 4 * int64_t{pool.threads()}));
+  pool.run(tasks, [&](int64_t task, int) {
+    const Share share(units, tasks, task);
+    for (int64_t unit = share.begin; unit < share.end; ++unit) {
+      const int64_t matrix = unit / panels;
+      cpu::pack(kernels, layout, static_cast<const std::byte*>(from) + offsets[matrix] * int64_t{sizeof(float)},
+                to + matrix * size, Share(panels, panels, unit % panels));
+    }
+  });
+}
+
+bool Weights::can_pack(const Node& node, size_t index) {
+  const Value* input = node.input(index);
+  return input != nullptr && input->is_constant() && working_type(input->fact.dtype) == DType::kF32 &&
+         input->fact.value.size() > 0;
+}
+
+float* Weights::take(int64_t words) {
+  constexpr size_t kLargestChunk = size_t{64} << 20;
+  const auto wanted = static_cast<size_t>(round_up(words, kMaxLanes));
+  if (unused_.size() < wanted) {
+    // Chunks double, so that a small model stays small. Pages that are never touched cost nothing.
+    const size_t bytes = std::max(wanted * sizeof(float), std::min(total_bytes_, kLargestChunk));
+    unused_ = {reinterpret_cast<float*>(chunks_.emplace_back(allocate(bytes)).get()), bytes / sizeof(float)};
+    total_bytes_ += bytes;
+  }
+  return std::exchange(unused_, unused_.subspan(wanted)).data();
+}
+
+float* Weights::pack_words(const Tensor& words, const Matrices& matrices) {
+  float* data = take(std::ssize(matrices.offsets) * matrices.packed_size(kernels()));
+  matrices.pack(kernels(), pool(), (matrices.order.empty() ? words : words.transposed(matrices.order)).bytes(), data);
+  return data;
+}
+
+void Weights::release(Value& constant) {
+  // A Constant node's value is computed again for each plan, and so stays.
+  if (++packed_uses_[&constant] == constant.uses().size() && constant.producer() == nullptr) constant.fact.value = {};
+}
+
+const float* Weights::pack(const Node& node, size_t index, const Matrices& matrices) {
+  Value& constant = *node.input(index);
+  const auto [first, last] = packed_.equal_range(&constant);
+  auto found = std::find_if(first, last, [&](const auto& entry) { return entry.second.matrices == matrices; });
+  if (found == last)
+    found = packed_.emplace(&constant, Packed{matrices, pack_words(constant.fact.value.cast(DType::kF32), matrices)});
+  release(constant);
+  return found->second.data;
+}
+
+const float* Weights::pack_instead(const Node& node, size_t index, const Tensor& words, const Matrices& matrices) {
+  const float* data = pack_words(words, matrices);
+  release(*node.input(index));
+  return data;
+}
+
+const float* Weights::variant(const float* packed, int form, int64_t size, const std::function<void(float*)>& make) {
+  const std::lock_guard lock(variants_mutex_);
+  for (auto [entry, last] = variants_.equal_range(packed); entry != last; ++entry) {
+    if (entry->second.first == form) return entry->second.second;
+  }
+  float* data = take(size);
+  make(data);
+  variants_.emplace(packed, std::pair(form, data));
+  return data;
+}
+
+}  // namespace strop::cpu
