@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,15 @@ struct Cost {
   }
 };
 
+/// Memory that a plan keeps for some of its steps.
+struct BufferInfo {
+  size_t bytes;
+  /// How many steps need it, from the one that lists it.
+  size_t steps;
+  /// Where it lies in the arena. A result of the plan is not there.
+  std::optional<size_t> offset;
+};
+
 /// What one step of a plan does, in the user's terms.
 struct KernelInfo {
   /// The operator that the step is built round, such as `Conv`.
@@ -34,6 +44,8 @@ struct KernelInfo {
   std::vector<uint32_t> origins;
   Shape output_shape;
   Cost cost;
+  /// The buffers whose life starts with this step.
+  std::vector<BufferInfo> buffers;
 };
 
 struct TraceSpan {

@@ -26,7 +26,8 @@ uint32_t CpuPlan::add_constant(Tensor tensor) {
 }
 
 void CpuPlan::make_output(uint32_t buffer, DType dtype, Shape shape) {
-  buffers_[buffer] = {Kind::kOutput, outputs_.size()};
+  buffers_[buffer].kind = Kind::kOutput;
+  buffers_[buffer].place = outputs_.size();
   outputs_.emplace_back(dtype, std::move(shape));
 }
 
@@ -62,6 +63,13 @@ void CpuPlan::seal() {
   const ArenaLayout layout = lay_out(lifetimes);
   for (size_t i = 0; i < used.size(); ++i) used[i]->place = layout.offsets[i];
   arena_bytes_ = layout.bytes;
+
+  for (const auto& [kind, place, life] : buffers_) {
+    if (life.first == SIZE_MAX || life.bytes == 0) continue;
+    const size_t last = kind == Kind::kOutput ? steps_.size() - 1 : life.last;
+    steps_[life.first].info->buffers.push_back(
+        {life.bytes, last + 1 - life.first, kind == Kind::kOutput ? std::nullopt : std::optional(place)});
+  }
 }
 
 void CpuPlan::run(std::span<const Tensor* const> inputs, std::span<Tensor> outputs, Trace* trace) const {

@@ -57,7 +57,7 @@ class CpuPlan : public Plan {
   };
   struct Step {
     StepFunction run;
-    std::shared_ptr<const KernelInfo> info;
+    std::shared_ptr<KernelInfo> info;
   };
 
   uint32_t add(Buffer buffer);

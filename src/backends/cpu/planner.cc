@@ -8,6 +8,7 @@
 #include "base/cancel.h"
 #include "ops/evaluate.h"
 #include "ops/infer.h"
+#include "ops/recurrent.h"
 
 namespace strop::cpu {
 namespace {
@@ -85,7 +86,8 @@ void Planner::lower(const Node& node, const Lowering& fast) {
   for (const Value* input : node.inputs()) facts_.push_back(input != nullptr ? &fact(input) : nullptr);
   if (infer_and_fold() || !wants_outputs_from(0)) return;
   try {
-    if (node.output() != nullptr && fast && fast(*this)) return;
+    // Only a recurrent node is often without its first output.
+    if ((node.output() != nullptr || node.as<Recurrent>() != nullptr) && fast && fast(*this)) return;
   } catch (const Unknown&) {  // The fast kernel needs an operand to be constant, and it is not.
   }
   lower_to_reference(*this);

@@ -169,7 +169,27 @@ void store(DType dtype, const float* from, std::byte* to, int64_t count) {
   visit_integer(dtype, [&](auto type) STROP_LAMBDA { store_as<decltype(type)>(from, to, count); });
 }
 
+void lstm_cell(const float* x, const float* recurrent, float* cell, float* hidden, int64_t size) {
+  for_each_vector(size, [=](int64_t i, auto access) STROP_LAMBDA {
+    const auto gate = [&](int64_t index) STROP_LAMBDA {
+      return access.load(x + index * size + i) + access.load(recurrent + index * size + i);
+    };
+    const Vec state = hn::MulAdd(sigmoid(gate(2)), access.load(cell + i), sigmoid(gate(0)) * tanh(gate(3)));
+    access.store(state, cell + i);
+    access.store(sigmoid(gate(1)) * tanh(state), hidden + i);
+  });
+}
+
+void gru_cell(const float* update, const float* x, const float* recurrent, float* hidden, int64_t size) {
+  for_each_vector(size, [=](int64_t i, auto access) STROP_LAMBDA {
+    const Vec candidate = tanh(access.load(x + i) + access.load(recurrent + i));
+    access.store(hn::MulAdd(access.load(update + i), access.load(hidden + i) - candidate, candidate), hidden + i);
+  });
+}
+
 void fill_elementwise(Kernels& kernels) {
+  kernels.lstm_cell = lstm_cell;
+  kernels.gru_cell = gru_cell;
   kernels.apply = apply;
   kernels.finish = finish;
   kernels.load = load;

@@ -139,6 +139,11 @@ struct Kernels {
   void (*load)(DType dtype, const std::byte* from, float* to, int64_t count);
   void (*store)(DType dtype, const float* from, std::byte* to, int64_t count);
 
+  /// Steps an LSTM. `x` and `recurrent` are the two parts of its gates i, o, f and c.
+  void (*lstm_cell)(const float* x, const float* recurrent, float* cell, float* hidden, int64_t size);
+  /// Steps a GRU, given its update gate and the two parts of its candidate.
+  void (*gru_cell)(const float* update, const float* x, const float* recurrent, float* hidden, int64_t size);
+
   void (*depthwise)(const DepthwiseRow& row);
   /// `pixels` are `side * side` pointers.
   void (*winograd_input)(const WinogradTile& tile, const float* const* pixels);

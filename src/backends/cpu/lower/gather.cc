@@ -10,13 +10,11 @@ namespace {
 struct Picker {
   template <typename Index>
   void operator()(const Frame& frame, const Index* indices) const {
-    try {
+    naming_faults(*node, [&] {
       for (int64_t i = 0; i < count; ++i) {
         if (indices[i] < -length || indices[i] >= length) resolve_index(indices[i], length);
       }
-    } catch (const Error& error) {
-      fail("{}: {}", describe(*node), error.what());
-    }
+    });
     frame.pool.run(tasks, [&](int64_t task, int) {
       const Share share(outer * count, tasks, task);
       const std::byte* from = frame.at<std::byte>(table) + share.begin / count * length * run;

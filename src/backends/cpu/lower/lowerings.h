@@ -17,6 +17,7 @@ Lowering find_convolution(const Node& node, Weights& weights);
 Lowering find_transposed_convolution(const Node& node, Weights& weights);
 Lowering find_matrix_product(const Node& node, Weights& weights);
 Lowering find_attention(const Node& node, Weights& weights);
+Lowering find_recurrent(const Node& node, Weights& weights);
 Lowering find_normalization(const Node& node, Weights& weights);
 Lowering find_reduction(const Node& node, Weights& weights);
 Lowering find_pooling(const Node& node, Weights& weights);
@@ -33,6 +34,16 @@ template <typename T>
 Lowering lowering_for(const Node& node, bool (*lower)(Planner&, const T&)) {
   const T* op = node.as<T>();
   return op == nullptr ? Lowering() : [=](Planner& planner) { return lower(planner, *op); };
+}
+
+/// Runs `action`, and puts the node's name before the message of any `Error` that it throws.
+template <typename Action>
+void naming_faults(const Node& node, const Action& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    fail("{}: {}", describe(node), error.what());
+  }
 }
 
 /// The first that is not empty.

@@ -92,18 +92,20 @@ bool lower_gemm(Planner& p, const Gemm& op, const float* packed) {
     right = pack_at_run_time(p, b, matrix_of(b.shape, b.strides, op.transpose_b));
   }
   const Shape shape = p.shape(p.output());
-  Products products = rows_times_matrix(p, op.transpose_a ? a.permuted(Ints{1, 0}) : a, right, shape[1]).first;
+  const int64_t rank = std::ssize(shape);
+  const View left = op.transpose_a && rank > 1 ? a.permuted(with_innermost(row_major(rank), {rank - 2})) : a;
+  auto [products, order] = rows_times_matrix(p, left, right, shape.back());
 
   const Value* c = p.input(2);
   const Shape c_shape = c != nullptr ? p.shape(c) : Shape();
   const bool c_is_bias =
-      !c_shape.empty() && c_shape.back() == shape[1] && element_count(c_shape) == shape[1] && op.beta == 1;
+      !c_shape.empty() && c_shape.back() == shape.back() && element_count(c_shape) == shape.back() && op.beta == 1;
   if (op.alpha == 1 && (c == nullptr || c_is_bias)) {
-    defer_products(p, std::move(products), row_major(2), "gemm", bias_of(p, 2));
+    defer_products(p, std::move(products), order, "gemm", bias_of(p, 2));
     return true;
   }
-  const View bare = p.allocate(DType::kF32, shape, row_major(2));
-  emit_products(p, p.info("gemm"), products, bare, shape[1]);
+  const View bare = p.allocate(DType::kF32, shape, order);
+  emit_products(p, p.info("gemm"), products, bare, shape.back());
   Expr result = apply(Op::kMul, leaf(bare), leaf(p.scalar(op.alpha)));
   if (c != nullptr && op.beta != 0)
     result = apply(Op::kAdd, result, apply(Op::kMul, leaf(p.view(c)), leaf(p.scalar(op.beta))));

@@ -10,7 +10,6 @@ namespace strop::cpu {
 namespace {
 
 bool lower_reshaping(Planner& p, const Reshaping& /*op*/) {
-  if (p.wants_outputs_from(1) || p.node().op->random) return false;
   const Shape shape = p.shape(p.output());
   // A product stays open to fusion through any view of all its elements.
   if (const auto [producer, layout] = p.pending(p.input(0)); producer) {

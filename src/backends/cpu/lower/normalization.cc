@@ -79,9 +79,14 @@ bool lower_softmax(Planner& p, const Softmax& op) {
              const Kernels& kernels = frame.kernels;
              float peak = 0;
              const float sum = kernels.exponentiate(in, 1, nullptr, out, length, peak);
-             if (is_log) {  // The peak goes first, or a large one would swallow the logarithm.
+             if (is_log) {
+               // A near-certain class has a tiny logarithm, which the peak's own term of 1 would round away.
+               float* const own_term = sum < 2 ? std::find(out, out + length, 1.0F) : out + length;
+               if (own_term != out + length) *own_term = 0;
+               const float log_sum =
+                   own_term != out + length ? std::log1p(kernels.fold(Fold::kSum, out, length)) : std::log(sum);
                kernels.normalise(in, peak, 1, nullptr, nullptr, out, length);
-               kernels.normalise(out, std::log(sum), 1, nullptr, nullptr, out, length);
+               kernels.normalise(out, log_sum, 1, nullptr, nullptr, out, length);
              } else {
                kernels.normalise(out, 0, 1 / sum, nullptr, nullptr, out, length);
              }

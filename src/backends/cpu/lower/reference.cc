@@ -25,11 +25,7 @@ void run(const Node& node, const std::vector<Operand>& inputs, const std::vector
   }
   std::vector<Tensor> out(outputs.size());
   for (size_t i = 0; i < out.size(); ++i) out[i] = outputs[i].in(frame);
-  try {
-    node.op->reference({present, out});
-  } catch (const Error& error) {
-    fail("{}: {}", describe(node), error.what());
-  }
+  naming_faults(node, [&] { node.op->reference({present, out}); });
   for (size_t i = 0; i < out.size(); ++i) {
     if (!outputs[i].view) continue;
     const View& view = *outputs[i].view;
