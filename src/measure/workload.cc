@@ -34,7 +34,7 @@ Setup setup_of(const Workload& workload, const Session& session, const Inputs& i
 double seconds_since(int64_t start_ns) { return static_cast<double>(now_ns() - start_ns) * 1e-9; }
 
 ModelSource model_file(const std::string& path) {
-  return {path, [path] { return read_model(path); }};
+  return {path, [path] { return read_model(path); }, path};
 }
 
 double LoadedWorkload::time_run(Trace* trace) const {

@@ -4,21 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "session/session.h"
+#include "engines/engine.h"
 #include "verify/input_files.h"
 
 namespace strop {
 
 double seconds_since(int64_t start_ns);
-
-/// A model that has not been read yet, so that a measurement can time the reading.
-struct ModelSource {
-  /// What reports call it.
-  std::string name;
-  std::function<Model()> read;
-};
-
-ModelSource model_file(const std::string& path);
 
 /// What to run, and how.
 struct Workload {
