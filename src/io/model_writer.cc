@@ -28,6 +28,17 @@ bool can_declare_outputs(const Node& node) {
   return !node.is("Optional") && !node.is("Identity") && !node.is("If") && !node.is("Loop");
 }
 
+/// Given names for inferred sizes, ONNX Runtime fuses each residual Add with its layer normalisation, and on a CPU that
+/// kernel makes a BERT about a tenth slower.
+Fact without_size_names(const Fact& fact) {
+  Fact result = fact.type();
+  if (!result.shape) return result;
+  for (Dim& dim : *result.shape) {
+    if (!dim.name().empty()) dim = Dim::unknown();
+  }
+  return result;
+}
+
 /// Standard operators choose their mode by the number of outputs, so those left out at the end are not listed.
 size_t listed_outputs(const Node& node) {
   size_t count = node.outputs().size();
@@ -149,7 +160,8 @@ class GraphWriter {
       if (!can_declare_outputs(node) || node.is("Constant")) continue;
       for (const Value* value : node.outputs()) {
         if (value == nullptr || !has_onnx_type(value->fact) || std::ranges::any_of(value->uses(), is_output)) continue;
-        message.add_message(number, encode_value_info(names_.of(*value), value->fact));
+        message.add_message(
+            number, encode_value_info(names_.of(*value), node.op ? without_size_names(value->fact) : value->fact));
       }
     }
   }
