@@ -32,6 +32,15 @@ bool refers_to_caller(const Node& node) {
                              [](const Graph* graph) { return std::ranges::any_of(graph->nodes(), refers_to_caller); });
 }
 
+/// In a file, an output that is also an input, another output or an outer value takes an Identity for its own name.
+bool only_names_an_output(const Node& node) {
+  if (!node.is("Identity") || node.input(0) == nullptr || node.output() == nullptr) return false;
+  const auto is_output = [&](const Use& use) { return use.node == &node.graph().sink(); };
+  const Value* x = node.input(0);
+  return std::ranges::all_of(node.output()->uses(), is_output) &&
+         (x->is_input() || &x->graph() != &node.graph() || std::ranges::any_of(x->uses(), is_output));
+}
+
 }  // namespace
 
 Driver::Driver(std::span<const Rule* const> rules, int opset, const SimplifyOptions& options, SimplifyReport& report)
@@ -115,6 +124,7 @@ void Driver::update_facts(Node& node) const {
 }
 
 bool Driver::rewrite(Node& node, Scope& scope, std::vector<Node*>& pending) {
+  if (options_.consumer == Consumer::kFile && only_names_an_output(node)) return false;
   const Rule* rule = nullptr;
   const std::function<bool(const Match&)> attempt = [&](const Match& match) {
     if (vetoed_.contains({&node, rule})) return false;

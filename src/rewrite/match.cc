@@ -126,7 +126,7 @@ class Matcher {
     const Value* result = match_.root_->output();
     if (goal.value->fact.rank() > 0 && (result == nullptr || !result->fact.shape)) return false;
     return goal.spec->kind == Kind::kScalar ||
-           is_close(invert(*number, goal.inverted_in), goal.spec->number, goal.value->fact.dtype);
+           is_close(*number, invert(goal.spec->number, goal.inverted_in), goal.value->fact.dtype);
   }
 
   bool match_operator(const Spec& spec, const Node& node, const Value* value) {

@@ -12,9 +12,20 @@ namespace {
 // What is not folded is computed on every run, and takes as much memory then.
 constexpr size_t kEngineGrowthBudget = size_t{512} << 20;
 
+/// A `Session` does not insist that sizes with one name are equal, so nothing may be concluded from the names.
+void forget_size_names(Graph& graph) {
+  for (Value* input : graph.inputs()) {
+    if (!input->fact.shape) continue;
+    for (Dim& dim : *input->fact.shape) {
+      if (!dim.is_constant()) dim = Dim::unknown();
+    }
+  }
+}
+
 }  // namespace
 
 void prepare_for_engine(Model& model, bool simplify) {
+  forget_size_names(*model.graph);
   inline_functions(model, Consumer::kEngine);
   infer(*model.graph);
   require_supported(*model.graph);

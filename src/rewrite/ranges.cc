@@ -58,6 +58,9 @@ class RangeFinder {
     if (node.as<Reshaping>() != nullptr || is_one_of(node, {"Transpose", "Slice", "Gather", "Expand", "Tile"})) {
       return of(node.input(0));
     }
+    if (node.is("ConstantOfShape")) {
+      return node.attributes.has("value") ? of_constant(node.attributes.get<Tensor>("value")) : Interval{0, 0};
+    }
     if (node.is("Where")) return hull(of(node.input(1)), of(node.input(2)));
     if (!node.is("Concat")) return {};
     Interval all = of(node.input(0));

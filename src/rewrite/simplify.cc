@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "graph/walk.h"
 #include "ops/infer.h"
 #include "ops/normalization.h"
 #include "rewrite/driver.h"
@@ -39,10 +40,10 @@ std::vector<const Rule*> choose_rules(const SimplifyOptions& options) {
   return rules;
 }
 
-/// ONNX says that sizes with one name are equal. But exporters also write one placeholder for every size that they do
-/// not know, so it is not trusted on two axes of one input, nor where it is a word for "unknown".
+/// ONNX says that sizes with one name are equal. But exporters also write one word for every size that they do not
+/// know, so a name that stands on two axes of one input is not trusted.
 void separate_placeholder_sizes(Graph& graph) {
-  std::set<std::string, std::less<>> placeholders = {"?", "*", "-1", "None", "none", "unk", "unknown", "dynamic"};
+  std::set<std::string, std::less<>> placeholders;
   for (const Value* input : graph.inputs()) {
     std::set<std::string> seen;
     for (const Dim& dim : input->fact.shape.value_or(Dims())) {
@@ -61,15 +62,15 @@ void separate_placeholder_sizes(Graph& graph) {
 /// types and ranks, and the sizes are put back for the writer.
 class HiddenShapes {
  public:
-  explicit HiddenShapes(Graph& graph) {
-    for_each_hint(graph, [&](Value& value) {
+  explicit HiddenShapes(const Model& model) {
+    for_each_hint(model, [&](Value& value) {
       declared_[key(value)] = *value.fact.shape;
       value.fact.shape = unknown_dims(value.fact.rank());
     });
   }
 
-  void restore(Graph& graph) const {
-    for_each_hint(graph, [&](Value& value) {
+  void restore(const Model& model) const {
+    for_each_hint(model, [&](Value& value) {
       if (const auto found = declared_.find(key(value)); found != declared_.end()) value.fact.shape = found->second;
     });
   }
@@ -79,27 +80,23 @@ class HiddenShapes {
 
   static Key key(const Value& value) { return {value.producer()->origins, value.name}; }
 
-  static void for_each_hint(Graph& graph, const std::function<void(Value&)>& visit) {
-    for (Node& node : graph.nodes()) {
-      for (Graph* subgraph : node.subgraphs()) for_each_hint(*subgraph, visit);
-      if (Registry::standard().find(node.domain, node.op_type, node.version) != nullptr) continue;
+  static void for_each_hint(const Model& model, const std::function<void(Value&)>& visit) {
+    for_each_node(model, [&](Node& node) {
+      if (Registry::standard().find(node.domain, node.op_type, node.version) != nullptr) return;
       for (Value* output : node.outputs()) {
         if (output != nullptr && output->fact.shape) visit(*output);
       }
-    }
+    });
   }
 
   std::map<Key, Dims> declared_;
 };
 
-void warn_of_training_mode(const Graph& graph, std::vector<std::string>& warnings) {
-  for (const Node& node : graph.nodes()) {
-    if (node.is("Dropout") && scalar_of(node.input(2)) == 1) {
-      warnings.push_back(describe(node) + " is in training mode, so the model's results are random.");
-    } else if (const auto* norm = node.as<BatchNorm>(); norm != nullptr && norm->training) {
-      warnings.push_back(describe(node) + " is in training mode, so its results depend on the whole batch.");
-    }
-    for (const Graph* subgraph : node.subgraphs()) warn_of_training_mode(*subgraph, warnings);
+void warn_of_training_mode(const Node& node, std::vector<std::string>& warnings) {
+  if (node.is("Dropout") && scalar_of(node.input(2)) == 1) {
+    warnings.push_back(describe(node) + " is in training mode, so the model's results are random.");
+  } else if (const auto* norm = node.as<BatchNorm>(); norm != nullptr && norm->training) {
+    warnings.push_back(describe(node) + " is in training mode, so its results depend on the whole batch.");
   }
 }
 
@@ -132,15 +129,14 @@ SimplifyReport simplify(Model& model, const SimplifyOptions& options) {
     separate_placeholder_sizes(*model.graph);
     const std::vector<const Rule*> rules = choose_rules(options);
     const int opset = options.consumer == Consumer::kEngine ? kNewestOpset : model.opset();
-    HiddenShapes hints(*model.graph);
+    const HiddenShapes hints(model);
     Driver(rules, opset, options, report).run(*model.graph);
-    hints.restore(*model.graph);
     for (Function& function : model.functions) {
       Driver(rules, default_opset(function.opsets), options, report).run(*function.body, /*is_function_body=*/true);
     }
+    hints.restore(model);
   }
-  warn_of_training_mode(*model.graph, report.warnings);
-  for (const Function& function : model.functions) warn_of_training_mode(*function.body, report.warnings);
+  for_each_node(model, [&](const Node& node) { warn_of_training_mode(node, report.warnings); });
   return report;
 }
 

@@ -17,8 +17,6 @@ namespace {
 
 constexpr int kMostSteps = 8;
 constexpr int64_t kLargestFactor = int64_t{1} << 16;
-/// Larger shifts in a row may be there for their rounding, as when 2^23 is added and taken away again.
-constexpr double kLargestMergedShift = 1024;
 
 /// `x * scale + shift`. Both are float64, have the rank of `x` and one shape, and do not widen `x`.
 struct Affine {
@@ -54,6 +52,17 @@ Tensor number(double value) { return Tensor::scalar(DType::kF64, value); }
 Tensor trimmed(const Tensor& tensor) {
   const Shape& shape = tensor.shape();
   return tensor.reshaped({std::ranges::find_if(shape, [](int64_t size) { return size != 1; }), shape.end()});
+}
+
+/// Shifts in a row may be meant to cancel exactly: `1 - p + 1e-10` must not become `1 - p`, and adding 2^23 and taking
+/// it away again rounds to a whole number.
+bool shifts_may_merge(const Tensor& first, const Tensor& second) {
+  constexpr double kLargestRatio = 1024;
+  const Tensor verdicts = combine(first, second, [](double a, double b) {
+    const auto [smaller, larger] = std::minmax({std::abs(a), std::abs(b)});
+    return larger <= kLargestRatio && (smaller == 0 || larger <= smaller * kLargestRatio) ? 1 : 0;
+  });
+  return Affine::all_are(verdicts, 1);
 }
 
 /// A node that is an affine function of one operand.
@@ -165,6 +174,9 @@ class Absorber {
   }
 
   Value* into_product(Node& node, const Affine& f) {
+    if (node.is("MatMul") && !node.input(1)->is_constant() && f.scale.size() == 1 && !f.shifts()) {
+      return through(node, Affine::of(f.scale.reshaped({}), number(0), node.input(0)->fact.rank()));
+    }
     if (!has_constant_parameters(node) || node.input(1)->fact.rank() != 2 || f.shape().empty()) return nullptr;
     const Tensor& w = node.input(1)->fact.value;
     const Gemm* gemm = node.as<Gemm>();
@@ -224,8 +236,11 @@ class Absorber {
       }
       return add_before(node, "Mul", inner->x, p_.constant_like(inner->operand, factor));
     }
-    const auto is_large = [](double shift) { return std::abs(shift) > kLargestMergedShift; };
-    if (!inner->f.shifts() || std::ranges::any_of(inner->f.shift.data<double>(), is_large)) return nullptr;
+    if (!inner->f.shifts()) return nullptr;
+    const Node* producer = inner->x->producer();
+    const bool is_bias = producer != nullptr && producer->is("MatMul");
+    if (!is_bias && !shifts_may_merge(f.times(inner->f.shift), f.shift))
+      return p_.refuse("a shift would be lost in rounding");
     Value* x = both.scales() ? absorb(inner->x, Affine::of(both.scale, number(0), f.shape().size())) : inner->x;
     return x != nullptr ? add_before(node, "Add", x, parameter(inner->operand, dtype, trimmed(both.shift))) : nullptr;
   }
@@ -298,6 +313,22 @@ Value* fold_into_producer(const Match& m, Patch& p) {
   return Absorber(p).absorb(node->x, node->f);
 }
 
+/// Attention scales its keys, which come from a cache, as often as its queries, whose weights can take the factor.
+Rule fold_scale_across_product() {
+  Var a, b;
+  Scalar factor;
+  const Pattern scaled = b * factor;
+  return Rule("fold-scale-and-shift", Level::kExtended, "")
+      .match(op("MatMul", {a, scaled}))
+      .require("the factor adds no axes", [=](const Match& m) { return same_shape(m[b], m[scaled]); })
+      .require("they are floats", [=](const Match& m) { return is_float(m.fact(b).dtype); })
+      .only_if_it_saves(1)
+      .replace([=](const Match& m, Patch& p) -> Value* {
+        Value* left = Absorber(p).absorb(m[a], Affine::of(number(m.number(factor)), number(0), m.fact(a).rank()));
+        return left != nullptr ? p.add("MatMul", {left, m[b]}) : nullptr;
+      });
+}
+
 }  // namespace
 
 void add_affine(Rules& rules) {
@@ -308,6 +339,7 @@ void add_affine(Rules& rules) {
                        "Folds a constant Mul, Div, Add or Sub into the weights or constants before it")
                       .match(op({"Add", "Sub", "Mul", "Div"}, {}).more_inputs())
                       .replace(fold_into_producer));
+  rules.push_back(fold_scale_across_product());
 }
 
 }  // namespace strop

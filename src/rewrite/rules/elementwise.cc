@@ -71,7 +71,7 @@ Rule cancel_negations() {
 
 Rule swap_where_sides() {
   Var condition, a, b;
-  return Rule("swap-where-sides", Level::kExtended, "Turns Where(Not(c), a, b) into Where(c, b, a)")
+  return Rule("swap-sides", Level::kExtended, "Swaps the sides of a Where or an If whose condition is a Not")
       .match(op("Where", {op("Not", {condition}).shared(), a, b}))
       .replace([=](const Match& m, Patch& p) {
         return p.add("Where", {m[condition], m[b], m[a]});

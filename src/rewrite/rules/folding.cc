@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "ops/evaluate.h"
+#include "ops/movement.h"
 #include "rewrite/queries.h"
 #include "rewrite/rules/rules.h"
 #include "rewrite/scope.h"
+#include "rewrite/sizes.h"
 
 namespace strop {
 namespace {
@@ -23,6 +25,17 @@ bool yields_tensors(const Node& node) {
   return !node.is("Optional") && std::ranges::all_of(node.outputs(), [](const Value* output) {
     return !is_read(output) || is_plain_tensor(output->fact);
   });
+}
+
+/// A kernel would first copy a mapped weight to align it, which moving elements does not need.
+std::vector<Tensor> compute(const Node& node) {
+  if (node.outputs().size() != 1 || !node.output()->fact.has_static_shape()) return evaluate_constant(node);
+  const Fact& result = node.output()->fact;
+  if (result.is_constant()) return {result.value};
+  if (node.as<Reshaping>() != nullptr) return {node.input(0)->fact.value.reshaped(to_shape(result.dims()))};
+  if (node.is("Transpose") && is_numeric(result.dtype))
+    return {node.input(0)->fact.value.transposed(permutation_of(node))};
+  return evaluate_constant(node);
 }
 
 void fold(const Match& m, Patch& p) {
@@ -44,8 +57,7 @@ void fold(const Match& m, Patch& p) {
   };
   if (!yields_tensors(node) || !fits(expected)) return;
 
-  const bool is_known = node.outputs().size() == 1 && node.output()->is_constant();
-  const std::vector<Tensor> results = is_known ? std::vector{node.output()->fact.value} : evaluate_constant(node);
+  const std::vector<Tensor> results = compute(node);
   if (!fits([&](const Value& out) { return stored_bytes(out.fact.dtype, results[out.index()].size()); })) return;
   for (Value* output : node.outputs()) {
     if (is_read(output)) p.replace(output, results[output->index()] ? p.constant(results[output->index()]) : nullptr);
@@ -67,17 +79,48 @@ Rule fold_shapes() {
       });
 }
 
-Rule inline_branch() {
-  return Rule("inline-branches", Level::kBasic, "Replaces an If whose condition is known with the branch that it takes")
-      .match(whole("If"))
-      .rewrite([](const Match& m, Patch& p) {
-        const Node& node = m.root();
-        const std::optional<double> condition = scalar_of(node.input(0));
-        if (!condition) return;
-        const Graph& branch = node.attributes.graph(*condition != 0 ? "then_branch" : "else_branch");
-        if (!branch.inputs().empty() || branch.outputs().size() != node.outputs().size()) return;
-        const std::vector<Value*> results = p.inline_graph(branch);
-        for (size_t i = 0; i < results.size(); ++i) p.replace(node.output(i), results[i]);
+/// A language model's last product is often with its embedding table, transposed. Gemm reads that where it lies.
+Rule share_transposed_weights() {
+  Const weights;
+  return Rule("share-transposed-weights", Level::kBasic, "Multiplies by shared weights without a transposed copy")
+      .match(op("Transpose", {weights}).knowing({"perm"}))
+      .only_for(Consumer::kEngine)
+      .rewrite([=](const Match& m, Patch& p) {
+        Value* transposed = m.root().output();
+        Node* product = sole_reader(transposed);
+        if (m[weights]->uses().size() == 1 || product == nullptr || !product->is("MatMul") ||
+            !is_read(product->output()) || product->input(0) == transposed || permutation_of(m.root()) != Ints{1, 0} ||
+            !is_float(m.fact(weights).dtype)) {
+          return;
+        }
+        Value* x = product->input(0);
+        if (x->is_constant() || x->fact.rank() < 2 || m.fact(weights).size() == 0) return;
+        Value* rows = p.reshape(x, {-1, m.fact(weights).dim(1).value()});
+        Value* flat = p.add("Gemm", {rows, m[weights]}, {{"transB", int64_t{1}}});
+        Value* target = build_sizes(p, product->output()->fact.dims(), x);
+        if (target == nullptr) return;
+        p.replace(product->output(), p.add("Reshape", {flat, target}, {{"allowzero", int64_t{1}}}));
+        for (Node* node : p.nodes()) p.put_before(*node, *product);
+      });
+}
+
+Rule transpose_quantized_weights() {
+  Const weights, scale;
+  Optional zero_point(Pattern::Kind::kConstant);
+  const Pattern dequantized = op("DequantizeLinear", {weights, scale, zero_point}).knowing({"axis"});
+  return Rule("transpose-quantized-weights", Level::kExtended,
+              "Transposes quantised weights before they are dequantised")
+      .match(op("Transpose", {dequantized}).knowing({"perm"}))
+      .replace([=](const Match& m, Patch& p) -> Value* {
+        if (!p.can_afford(stored_bytes(m[weights]), m.node(dequantized).inputs().first(1))) return nullptr;
+        const Ints permutation = permutation_of(m.root());
+        Attributes changes;
+        if (m.fact(scale).size() != 1) {
+          const size_t axis = resolve_axis(m.node(dequantized).attributes.integer("axis", 1), permutation.size());
+          changes.set("axis", inverse_permutation(permutation)[axis]);
+        }
+        Value* moved = p.constant_like(m[weights], m.fact(weights).value.transposed(permutation));
+        return p.copy(m.node(dequantized), 0, moved, changes).output();
       });
 }
 
@@ -98,8 +141,7 @@ Rule merge_constants() {
 Rule merge_twins() {
   return Rule("merge-twins", Level::kBasic, "Keeps one of two nodes that compute the same from the same inputs")
       .rewrite([](const Match& m, Patch& p) {
-        // A file needs a node for each further name of an output, so these would only be written again.
-        const Node* twin = m.root().is("Identity") ? nullptr : p.scope().twin_of(m.root());
+        const Node* twin = p.scope().twin_of(m.root());
         if (twin == nullptr) return;
         for (size_t i = 0; i < twin->outputs().size(); ++i) p.replace(m.root().output(i), twin->output(i));
       });
@@ -108,7 +150,8 @@ Rule merge_twins() {
 }  // namespace
 
 void add_folding(Rules& rules) {
-  rules.insert(rules.end(), {fold_shapes(), fold_constants(), inline_branch(), merge_constants(), merge_twins()});
+  rules.insert(rules.end(), {fold_shapes(), share_transposed_weights(), fold_constants(), transpose_quantized_weights(),
+                             merge_constants(), merge_twins()});
 }
 
 }  // namespace strop

@@ -181,10 +181,11 @@ Route shortest_route(const Factoring& f) {
   if (Factoring::flatten(f.first()) == Factoring::flatten(f.now())) {
     return {f.dims_of(f.now()), identity_permutation(f.now().size())};
   }
-  if (const auto permutation = arrangement(f.first(), f.now())) return {f.dims_of(f.first()), *permutation};
+  // Where either will do, the reshape goes first, as exporters have it and as other rules expect.
   if (const auto back = arrangement(f.now(), f.first())) {
     return {f.dims_of(permuted(f.now(), *back)), inverse_permutation(*back)};
   }
+  if (const auto permutation = arrangement(f.first(), f.now())) return {f.dims_of(f.first()), *permutation};
   const Axes runs = unbroken_runs(f);
   return {f.dims_of(runs), *arrangement(runs, f.now())};
 }

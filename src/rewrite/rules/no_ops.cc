@@ -47,21 +47,19 @@ bool pools_single_elements(const Node& pool) {
   return all_are(window.kernel, 1) && all_are(window.strides, 1) && all_are(window.pads, 0);
 }
 
-/// Whether an output that the file names needs this node to give it that name.
-bool is_needed_for_a_name(const Node& identity) {
-  const auto is_output = [&](const Value* value) {
-    return std::ranges::any_of(value->uses(), [&](const Use& use) { return use.node == &identity.graph().sink(); });
-  };
-  const Value* x = identity.input(0);
-  return is_output(identity.output()) && (x->is_input() || &x->graph() != &identity.graph() || is_output(x));
+/// A factor a little over 1 keeps the shape too, and two of the coordinate modes shift or crop at any factor.
+bool resizes_by_one(const Node& resize) {
+  if (!keeps_shape(resize) || resize.attributes.text("coordinate_transformation_mode", "").starts_with("tf_"))
+    return false;
+  if (resize.input(3) != nullptr) return resize.attributes.text("keep_aspect_ratio_policy", "stretch") == "stretch";
+  return resize.inputs().size() > 1 && uniform_value(resize.inputs().back()) == 1;
 }
 
 Rule remove_identity() {
   Var x;
   return Rule("remove-identity", Level::kBasic, "Removes Identity, unless an output needs it for its name")
       .match(op("Identity", {x}))
-      .replace(
-          [=](const Match& m, Patch& p) { return p.is_for_file() && is_needed_for_a_name(m.root()) ? nullptr : m[x]; });
+      .replace([=](const Match& m, Patch&) { return m[x]; });
 }
 
 Rule remove_dropout() {
@@ -147,6 +145,24 @@ Rule remove_idle_clip() {
       });
 }
 
+Rule remove_zero_state() {
+  return Rule("remove-zero-state", Level::kBasic, "Leaves out a recurrent layer's initial state where it is zero")
+      .match(whole({"LSTM", "GRU", "RNN"}))
+      .rewrite([](const Match& m, Patch& p) {
+        constexpr size_t kHiddenState = 5;
+        constexpr size_t kCellState = 6;
+        const Node& node = m.root();
+        std::vector<Value*> inputs(node.inputs().begin(), node.inputs().end());
+        for (size_t i = kHiddenState; i <= kCellState && i < inputs.size(); ++i) {
+          const auto [low, high] = range_of(p, inputs[i]);
+          if (low == 0 && high == 0) inputs[i] = nullptr;
+        }
+        if (std::ranges::equal(inputs, node.inputs())) return;
+        const Node& copy = p.copy(node, inputs);
+        for (size_t i = 0; i < node.outputs().size(); ++i) p.replace(node.output(i), copy.output(i));
+      });
+}
+
 }  // namespace
 
 void add_no_ops(Rules& rules) {
@@ -154,7 +170,8 @@ void add_no_ops(Rules& rules) {
       rules.end(),
       {remove_identity(), remove_dropout(), remove_neutral({"Add", "Sub", "Or", "Xor"}, 0),
        remove_neutral({"Mul", "Div", "Pow", "And"}, 1), remove_settled_where(), remove_empty_parts(),
-       remove_idle_reduction(), remove_idle_clip(),
+       remove_idle_reduction(), remove_idle_clip(), remove_zero_state(),
+       idle("remove-idle-resize", "Removes a Resize by a factor of 1", {"Resize", "Upsample"}, resizes_by_one),
        idle("remove-idle-cast", "Removes a Cast to the type that the value has", {"Cast", "CastLike"},
             [](const Node& node) {
               return node.output()->fact.dtype != DType::kUndefined &&

@@ -15,7 +15,6 @@ bool is_symbolic(const Value* value) {
 Rule reuse_sizes() {
   return Rule("reuse-sizes", Level::kBasic, "Replaces shape arithmetic with an earlier value that is provably equal")
       .rewrite([](const Match& m, Patch& p) {
-        if (m.root().is("Identity")) return;
         for (Value* output : m.root().outputs()) {
           Value* earlier = is_symbolic(output) ? p.scope().find_sizes(output->fact) : nullptr;
           if (earlier != nullptr) p.replace(output, earlier);
@@ -49,13 +48,18 @@ Rule settle_expand_target() {
 }
 
 Rule rebuild_sizes() {
-  return Rule("rebuild-sizes", Level::kExtended, "Computes a vector of sizes in fewer nodes")
+  return Rule("rebuild-sizes", Level::kExtended, "Computes sizes in fewer nodes")
       .only_for(Consumer::kFile)
       .only_if_it_saves(1)
       .replace([](const Match& m, Patch& p) -> Value* {
         const Value* sizes = m.root().output();
-        if (!is_symbolic(sizes) || sizes->fact.dtype != DType::kI64 || sizes->fact.rank() != 1) return nullptr;
-        return m.root().is("Identity") ? nullptr : build_sizes(p, *sizes->fact.symbolic);
+        if (!is_symbolic(sizes) || sizes->fact.dtype != DType::kI64 || m.root().is("Identity")) return nullptr;
+        if (sizes->fact.rank() > 0) return sizes->fact.rank() == 1 ? build_sizes(p, *sizes->fact.symbolic) : nullptr;
+        for (const auto& [vector, index] : p.scope().elements_equal_to(sizes->fact.symbolic->front())) {
+          if (vector->fact.rank() == 1)
+            return p.add("Gather", {vector, p.scalar_like(vector, static_cast<double>(index))});
+        }
+        return nullptr;
       });
 }
 

@@ -7,6 +7,7 @@
 #include "rewrite/queries.h"
 #include "rewrite/rules/rules.h"
 #include "rewrite/selection.h"
+#include "rewrite/sizes.h"
 
 namespace strop {
 namespace {
@@ -134,15 +135,15 @@ Rule join_selections() {
       });
 }
 
-Rule gather_to_squeeze() {
+Rule gather_to_reshape() {
   Var x;
   Scalar index;
-  const Pattern gather = op("Gather", {x, index}).knowing({"axis"});
-  return Rule("gather-to-squeeze", Level::kExtended, "Turns a Gather from an axis of size 1 into a Squeeze")
-      .match(gather)
+  return Rule("gather-to-reshape", Level::kExtended, "Turns a Gather of the one position of an axis into a reshape")
+      .match(op("Gather", {x, index}).knowing({"axis"}))
       .replace([=](const Match& m, Patch& p) -> Value* {
-        const std::optional<Selection> taken = selection_of(m[gather]);
-        return taken && taken->drops_axis && m.fact(x).dim(taken->axis) == 1 ? p.squeeze(m[x], {taken->axis}) : nullptr;
+        if (m.fact(x).dim(m.root().as<Gather>()->axis) != 1 || (m.number(index) != 0 && m.number(index) != -1))
+          return nullptr;
+        return reshape_in_one_node(p, m[x], m.root().output()->fact.dims());
       });
 }
 
@@ -171,7 +172,7 @@ Rule reshape_into_gather() {
 
 void add_slicing(Rules& rules) {
   rules.insert(rules.end(), {merge_slices(), merge_concats(), pick_from_concat(), join_selections(),
-                             gather_to_squeeze(), reshape_into_gather()});
+                             gather_to_reshape(), reshape_into_gather()});
 }
 
 }  // namespace strop

@@ -41,19 +41,28 @@ void put_before_branches(Patch& p, std::span<Node* const> branches) {
   for (Node* node : p.nodes()) p.put_before(*node, *branches[0]);
 }
 
-/// Parts of `sizes` along `axis`. With `drop_axis` each has one position and loses the axis, for which it is first
-/// merged with the next.
-std::vector<Value*> split_into(Patch& p, Value* x, int64_t axis, Ints sizes, bool drop_axis) {
-  if (drop_axis) {
-    Dims dims = x->fact.dims();
-    if (axis + 1 == std::ssize(dims)) fail("no axis follows the one that is dropped");
-    std::ranges::fill(sizes, dims[axis + 1].value());
-    dims[axis + 1] = dims[axis + 1] * dims[axis];
-    dims.erase(dims.begin() + axis);
-    x = reshape_in_one_node(p, x, dims);
-    if (x == nullptr) fail("the axes cannot be merged by a constant target");
+/// Each position of `axis` as a tensor without that axis. The axis is merged with the next one in memory, so that a
+/// Split's parts need no Squeeze.
+std::vector<Value*> unstack(Patch& p, Value* x, int64_t axis) {
+  Ints order = identity_permutation(x->fact.rank());
+  if (Node* transpose = x->producer(); transpose != nullptr && transpose->is("Transpose")) {
+    p.rely_on(*transpose);
+    order = permutation_of(*transpose);
+    x = transpose->input(0);
   }
-  return p.split(x, axis, sizes);
+  const int64_t source = order[axis];
+  Dims dims = x->fact.dims();
+  if (source + 1 == std::ssize(dims)) fail("no axis follows the one that is dropped");
+  const Ints sizes(dims[source].value(), dims[source + 1].value());
+  dims[source + 1] = dims[source + 1] * dims[source];
+  dims.erase(dims.begin() + source);
+  order.erase(order.begin() + axis);
+  for (int64_t& other : order) other -= other > source ? 1 : 0;
+
+  x = reshape_in_one_node(p, x, dims);
+  if (x == nullptr) fail("the axes cannot be merged by a constant target");
+  if (!std::ranges::is_sorted(order)) x = p.transpose(x, order);
+  return p.split(x, inverse_permutation(order)[source], sizes);
 }
 
 Rule selections_to_split() {
@@ -77,7 +86,8 @@ Rule selections_to_split() {
           sizes.push_back(selection_of((*found)->output())->count);
         }
         if (chain.size() < 2) return;
-        const std::vector<Value*> parts = split_into(p, m[x], first->axis, sizes, first->drops_axis);
+        const std::vector<Value*> parts =
+            first->drops_axis ? unstack(p, m[x], first->axis) : p.split(m[x], first->axis, sizes);
         std::erase_if(branches, [&](Node* node) { return std::ranges::count(chain, node) == 0; });
         put_before_branches(p, branches);
         for (size_t i = 0; i < parts.size(); ++i) p.replace(chain[i]->output(), parts[i]);
@@ -96,6 +106,24 @@ std::vector<Node*> readers_of_parts(const Node& split, std::span<const std::stri
 
 int64_t axis_of(const Node& split) {
   return static_cast<int64_t>(resolve_axis(split.as<Split>()->axis, split.input(0)->fact.rank()));
+}
+
+Rule remove_squeezes_after_split() {
+  Var x;
+  return branch_rule("remove-squeezes-after-split", "Splits a merged axis, so that the parts need no Squeeze")
+      .match(whole("Split", {x}))
+      .rewrite([=](const Match& m, Patch& p) {
+        const std::vector<Node*> readers = readers_of_parts(m.root(), kReshapingTypes);
+        const int64_t axis = axis_of(m.root());
+        Dims dims = m.fact(x).dims();
+        if (readers.empty() || dims[axis] != std::ssize(readers)) return;
+        dims.erase(dims.begin() + axis);
+        for (const Node* reader : readers) {
+          if (reader->input(0)->fact.dim(axis) != 1 || reader->output()->fact.dims() != dims) return;
+        }
+        const std::vector<Value*> parts = unstack(p, m[x], axis);
+        for (size_t i = 0; i < parts.size(); ++i) p.replace(readers[i]->output(), parts[i]);
+      });
 }
 
 /// Each part keeps the axes before the Split's, and is some number of blocks of one shape after them. Since the parts
@@ -224,8 +252,8 @@ Rule merge_parallel_matmuls() {
 }  // namespace
 
 void add_splitting(Rules& rules) {
-  rules.insert(rules.end(),
-               {selections_to_split(), reshape_before_split(), transpose_before_split(), merge_parallel_matmuls()});
+  rules.insert(rules.end(), {selections_to_split(), remove_squeezes_after_split(), reshape_before_split(),
+                             transpose_before_split(), merge_parallel_matmuls()});
 }
 
 }  // namespace strop
