@@ -124,7 +124,7 @@ def nodes_table(subjects: Sequence[Subject], scratch: Path) -> str:
     for subject in subjects:
         feeds = subject.feeds()
         expected = answers(subject.path, feeds)
-        run_strop(subject.path, scratch)
+        run_strop(subject.path, scratch, "--freeze-defaults")  # As onnxsim and onnxslim do unasked.
         outputs = [scratch, *(rival_output(rival, subject.name, subject.path) for rival in RIVALS)]
         ours, *theirs = (judge(output, subject, feeds, expected) for output in outputs)
         best = min((count for count in theirs if isinstance(count, int)), default=None)

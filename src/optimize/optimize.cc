@@ -56,6 +56,16 @@ void change_interface(Model& model, const OptimizeOptions& options) {
   fix_input_shapes(model, after, /*overwrite=*/true);
 }
 
+/// Old exporters list every weight as an input, which blocks most rules.
+void warn_of_defaults(const Graph& graph, OptimizeReport& report) {
+  const auto count = std::ranges::count_if(graph.input_ports, [](const Port& port) { return !!port.default_value; });
+  if (count == 0) return;
+  report.warnings.push_back(
+      fmt::format("No rule folds an initializer that is also an input, and the model has {}. --freeze-defaults makes "
+                  "them constants.",
+                  count));
+}
+
 std::optional<double> measure_conversion(const Model& before, const Model& after, CheckOptions options) {
   options.runs = 1;
   options.tolerance = std::numeric_limits<double>::infinity();
@@ -95,6 +105,7 @@ DType parse_float_type(std::string_view name) {
 OptimizeReport optimize(Model& model, const OptimizeOptions& options) {
   OptimizeReport report{.before = take_census(model)};
   change_interface(model, options);
+  warn_of_defaults(*model.graph, report);
   Model original = options.verify ? model.clone() : Model();
   if (options.opset != 0) raise_opset(model, options.opset);
   if (options.verify) {

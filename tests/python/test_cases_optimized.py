@@ -6,6 +6,8 @@ import pytest
 import strop
 from support import assert_same, find_cases, read_data_sets, relative_error, run_onnxruntime
 
+pytestmark = pytest.mark.filterwarnings("ignore:No rule folds an initializer")
+
 # The growth budget is for each node, so the folds of a model with few weights can add up to as much again.
 SIZE_ALLOWANCE = 2
 GROWTH_BUDGET = 64 << 10

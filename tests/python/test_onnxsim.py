@@ -84,7 +84,8 @@ def test_shapes():
 def test_initializers_leave_the_inputs_unless_mutable():
     model = parse("g (float[16] x, float[16] s) => (float[16] y) { y = Add(x, s) }", constants={"s": WEIGHTS["s"]})
     assert len(simplify(model)[0].graph.input) == 1
-    assert len(simplify(model, mutable_initializer=True)[0].graph.input) == 2
+    with pytest.warns(UserWarning, match="also an input"):
+        assert len(simplify(model, mutable_initializer=True)[0].graph.input) == 2
 
 
 def test_custom_rewriter_takes_turns_with_the_rules():

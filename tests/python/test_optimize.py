@@ -126,7 +126,8 @@ def test_a_dropped_output_takes_its_nodes_along():
 def test_defaults_are_frozen_only_on_request():
     text = "g (float[2] x, float[2] w) => (float[2] y) { n = Sin(w) y = Add(x, n) }"
     model = parse(text, constants={"w": floats(2)})
-    assert operators(optimized(model)) == ["Sin", "Add"]
+    with pytest.warns(UserWarning, match="--freeze-defaults"):
+        assert operators(optimized(model)) == ["Sin", "Add"]
     frozen = optimized(model, freeze_defaults=True)
     assert operators(frozen) == ["Add"] and len(frozen.graph.input) == 1
 
