@@ -58,7 +58,7 @@ bool lower_expand(Planner& p, const Expand& /*op*/) {
   return true;
 }
 
-bool lower_tile(Planner& p, const Tile& /*op*/) {
+bool lower_tile(Planner& p, const strop::Tile& /*op*/) {
   const Shape shape = p.shape(p.output());
   if (2 * shape.size() > kMaxRank) return false;
   const View x = p.stored(p.input(0));
