@@ -82,7 +82,7 @@ struct Summation {
 
 bool lower(Planner& p, const ConvTranspose& op, const float* packed) {
   const Shape shape = p.shape(p.input(1));
-  if (!is_supported(shape, op.groups) || !p.is_float(p.input(0)) || !p.is_float(p.input(1))) return false;
+  if (!is_supported(shape, op.groups) || !p.is_float(p.input(1))) return false;
   const Ints order = channels_last(shape.size());
   const View x = p.in_rows(p.view(p.input(0)), order);
   const Window window = op.window(x.shape, shape);
@@ -92,7 +92,7 @@ bool lower(Planner& p, const ConvTranspose& op, const float* packed) {
                     .depth = matrices.layout.depth,
                     .columns = matrices.layout.columns,
                     .a = x.address(),
-                    .a_stride = *x.row_stride(order),
+                    .a_stride = x.row_stride(order).value_or(0),
                     .b = packed != nullptr ? RightOperand{packed}
                                            : pack_at_run_time(p, p.arranged(p.view(p.input(1)), order), matrices)};
   for (int64_t group = 1; group < op.groups; ++group) {
@@ -101,7 +101,8 @@ bool lower(Planner& p, const ConvTranspose& op, const float* packed) {
   }
   const int64_t row = op.groups * products.columns;
   const View contributions = p.allocate(checked_mul(products.rows, row));
-  emit_products(p, p.info("gemm"), products, contributions, row);
+  // An empty image still has an output where the kernel is wider than the stride.
+  if (products.rows > 0) emit_products(p, p.info("gemm"), products, contributions, row);
 
   Summation sum{.contributions = contributions.address(), .taps = element_count(window.kernel), .width = shape[1]};
   sum.scratch = p.allocate(DType::kI64, {p.threads(), sum.taps + 1}, row_major(2)).address();
