@@ -142,7 +142,7 @@ using Axis = Factoring::Axis;
 using Axes = Factoring::Axes;
 
 /// The permutation of `axes` that lists their factors as `order` does, if there is one. Axes of size 1 go where
-/// `wanted` has its own, as far as it does.
+/// `wanted` has its own, or else stay with the axis before them, so that they break no block that moves whole.
 std::optional<Ints> arrangement(const Axes& axes, const Axes& wanted) {
   const Axis order = Factoring::flatten(wanted);
   Ints units;
@@ -151,9 +151,12 @@ std::optional<Ints> arrangement(const Axes& axes, const Axes& wanted) {
   std::ranges::sort(others, {}, [&](int64_t i) { return std::ranges::find(order, axes[i].front()); });
   if (Factoring::flatten(permuted(axes, others)) != order) return std::nullopt;
   for (const int64_t unit : units) {
+    const auto is_open = [&](size_t i) {
+      return i < wanted.size() && wanted[i].empty() && (i == others.size() || !axes[others[i]].empty());
+    };
     size_t place = 0;
-    const auto is_open = [&](size_t i) { return i < wanted.size() && wanted[i].empty() && !axes[others[i]].empty(); };
-    while (place < others.size() && !is_open(place)) ++place;
+    while (place <= others.size() && !is_open(place)) ++place;
+    if (place > others.size()) place = unit == 0 ? 0 : std::ranges::find(others, unit - 1) - others.begin() + 1;
     others.insert(others.begin() + static_cast<ptrdiff_t>(place), unit);
   }
   return others;

@@ -53,7 +53,8 @@ class RandomGraph:
     def unary(self, x, shape):
         op_type = self.random.choice(["Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Identity", "Clip", "Softmax"])
         bounds = [self.constant(np.float32(self.random.choice(c))) for c in ([-1, 0], [1, 6]) if op_type == "Clip"]
-        return [(self.add(op_type, [x, *bounds]), shape)]
+        attributes = {"axis": self.random.randrange(len(shape))} if op_type == "Softmax" else {}
+        return [(self.add(op_type, [x, *bounds], **attributes), shape)]
 
     def with_constant(self, x, shape):
         sizes = [size if size % BATCH and self.random.random() < 0.4 else 1 for size in shape]
