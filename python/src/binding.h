@@ -35,6 +35,7 @@ void run_interruptibly(const std::function<void()>& work);
 
 void bind_operators(nb::module_& module);
 void bind_session(nb::module_& module);
+void bind_engines(nb::module_& module);
 void bind_measure(nb::module_& module);
 void bind_optimize(nb::module_& module);
 

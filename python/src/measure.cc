@@ -13,7 +13,7 @@ namespace {
 using namespace nb::literals;
 
 ModelSource to_source(nb::handle model) {
-  return {PyBytes_Check(model.ptr()) ? "(bytes)" : to_path(model), model_reader(model)};
+  return PyBytes_Check(model.ptr()) ? ModelSource{"(bytes)", model_reader(model)} : model_file(to_path(model));
 }
 
 /// A `Workload`, and the Python objects that it views.

@@ -37,6 +37,7 @@ NB_MODULE(_core, module) {
       "set_log_level", [](const char* level) { strop::set_log_level(level); }, nb::arg("level"));
   bind_operators(module);
   bind_session(module);
+  bind_engines(module);
   bind_measure(module);
   bind_optimize(module);
 }

@@ -13,5 +13,6 @@ std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> profile_command();
+std::unique_ptr<Command> worker_command();
 
 }  // namespace strop::cli

@@ -1,18 +1,31 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <new>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "engines/engine.h"
 
 namespace strop::cli {
 namespace {
 
+void find_worker_programs() {
+  std::error_code ignored;
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  worker_programs().strop[0] = program;
+  // In a virtual environment, the other engines are installed beside this program.
+  const std::filesystem::path folder = program.parent_path();
+  if (exists(folder.parent_path() / "pyvenv.cfg", ignored)) worker_programs().python = folder / "python3";
+}
+
 ExitStatus run_program(int argc, const char* const* argv) {
+  find_worker_programs();
   const std::unique_ptr<Command> commands[] = {
-      optimize_command(), verify_command(), run_command(), inspect_command(), bench_command(), profile_command(),
+      optimize_command(), verify_command(),  run_command(),    inspect_command(),
+      bench_command(),    profile_command(), worker_command(),
   };
   Command* command = parse(commands, argc, argv);
   const ExitStatus status = command != nullptr ? command->run() : ExitStatus::kDone;

@@ -117,13 +117,14 @@ std::vector<EngineChoice> installed_engines(std::string_view device);
 
 /// What starts Strop's own workers. The program and the Python package each set it as they start.
 struct WorkerPrograms {
-  /// The `strop` program.
-  std::string strop = "strop";
+  std::vector<std::string> strop = {"strop", "worker"};
+  /// The interpreter that has the other engines. `STROP_PYTHON` overrides it.
   std::string python = "python3";
-  /// The folder `workers` of the Python package.
-  std::string python_workers;
 };
 
 WorkerPrograms& worker_programs();
+
+/// Makes this process Strop's worker, until its standard input ends.
+void serve_as_worker();
 
 }  // namespace strop

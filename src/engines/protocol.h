@@ -1,0 +1,51 @@
+#pragma once
+
+#include "engines/channel.h"
+#include "engines/engine.h"
+
+namespace strop {
+
+// The messages of docs/workers.md. Each kind uses a few of the fields.
+
+inline constexpr int kProtocolVersion = 1;
+
+struct Request {
+  /// `list`, `load`, `run`, `time` or `profile`.
+  std::string kind;
+  std::string engine;
+  std::string provider;
+  SessionOptions options;
+  /// The model is the file at `path`, or else the bytes in `model`.
+  std::string path;
+  Tensor model;
+  std::vector<NamedTensor> inputs;
+  /// For an engine whose own file has other names, or none.
+  std::vector<std::string> output_names;
+  size_t runs = 0;
+  double seconds = 0;
+  /// The worker answers only once its threads have stopped spinning.
+  bool settle = false;
+};
+
+struct Reply {
+  std::string error;
+  int protocol = 0;
+  std::vector<EngineChoice> engines;
+  /// Its `start_seconds` are those of the import alone.
+  EngineInfo info;
+  EngineMemory memory;
+  std::vector<NamedTensor> outputs;
+  Timing timing;
+  EngineProfile profile;
+};
+
+/// What a worker says as it starts. It answers no request.
+inline constexpr std::string_view kGreeting = "greeting";
+
+Frame encode(const Request& request);
+Frame encode(const Reply& reply, std::string_view kind);
+/// These fail on a message that breaks the protocol.
+Request decode_request(const Frame& frame);
+Reply decode_reply(const Frame& frame, std::string_view kind);
+
+}  // namespace strop
