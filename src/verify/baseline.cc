@@ -14,7 +14,8 @@
 namespace strop {
 namespace {
 
-constexpr int kMaxNoiseSamples = 3;
+/// Where one element dominates an output, each sample is a single draw, and a few may all be small by chance.
+constexpr int kMaxNoiseSamples = 8;
 /// The noise is the largest of a few samples, and a right result is one more sample.
 constexpr double kNoiseMargin = 3;
 /// A tolerance past this would let a wrong result through.
@@ -190,7 +191,7 @@ bool Baseline::judge(Verification& verification) const {
       output.tolerance = options_.tolerance;
       if (output.error <= output.tolerance) continue;
       if (noise_samples_ > 0) {
-        output.noise = runs_[r].noise[i];
+        for (const Run& run : runs_) output.noise = std::max(output.noise.value_or(0), run.noise[i]);
         output.tolerance = std::max(options_.tolerance, kNoiseMargin * *output.noise);
       }
       output.verdict = output.error > output.tolerance        ? Verdict::kDifferent
