@@ -1,5 +1,7 @@
 #include "backends/cpu/backend.h"
 
+#include <algorithm>
+
 #include "backends/cpu/lower/lowerings.h"
 
 namespace strop::cpu {
@@ -42,7 +44,11 @@ class CpuProgram : public Program {
  public:
   CpuProgram(Device& device, Weights& weights, const Region& region)
       : device_(device), region_(region), usage_(analyse(region)) {
-    for (const Node* node : region.nodes) lowerings_.push_back(find_lowering(*node, weights));
+    for (const Node* node : region.nodes) {
+      // What decides a shape is computed while planning, so its weights must not be packed away.
+      const bool sizing = std::ranges::any_of(node->outputs(), [&](Value* v) { return region.sizing.contains(v); });
+      lowerings_.push_back(sizing ? Lowering() : find_lowering(*node, weights));
+    }
   }
 
   std::unique_ptr<Plan> specialise(std::vector<Fact> inputs) const override {

@@ -181,5 +181,28 @@ TEST(Planner, WeightsThatAreBothPackedAndRead) {
   });
 }
 
+TEST(Planner, AShapeThatComesFromAProduct) {
+  run_trials(1, [](Trial& t) {
+    Value* sizes = t.input(Tensor::from_ints(t.dtype, {2}, Ints{2, 3}));
+    Value* swapped = t.add("MatMul", {sizes, t.constant(Tensor::from_ints(t.dtype, {2, 2}, Ints{0, 1, 1, 0}))});
+    t.output(t.add("Reshape", {t.operand({6}), t.cast(swapped, DType::kI64)}));
+  });
+}
+
+TEST(Planner, PackedWeightsWithEmptyData) {
+  run_trials(20, [](Trial& t) {
+    const auto codes = [](const Shape& shape) { return random_tensor(shape, 0, 0, 256, DType::kU8); };
+    const int64_t channels = t.between(1, 4);
+    t.output(t.add("ConvInteger", {t.input(codes({2, channels, 0})), t.constant(codes({3, channels, 3}))},
+                   {{"pads", Ints{2, 2}}}));
+    Value* const inputs[] = {t.operand({t.between(0, 1), t.between(0, 1), 3}), t.constant(t.random({1, 8, 3})),
+                             t.constant(t.random({1, 8, 2}))};
+    t.sums_products(5);
+    for (Value* output :
+         t.add_node({.op_type = "LSTM", .attributes = {{"hidden_size", int64_t{2}}}}, inputs, 3).outputs())
+      t.output(output);
+  });
+}
+
 }  // namespace
 }  // namespace strop::testing
