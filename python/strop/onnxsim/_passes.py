@@ -40,7 +40,7 @@ PASSES: dict[str, tuple[str, ...]] = {
     "fuse_pad_into_pool": ("fold-pad",),
     "fuse_qkv": ("merge-parallel-matmuls",),
     "fuse_transpose_into_gemm": ("fold-transpose-into-gemm",),
-    "rewrite_where": ("swap-where-sides",),
+    "rewrite_where": ("swap-sides",),
 }
 
 
