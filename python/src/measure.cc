@@ -16,6 +16,25 @@ ModelSource to_source(nb::handle model) {
   return PyBytes_Check(model.ptr()) ? ModelSource{"(bytes)", model_reader(model)} : model_file(to_path(model));
 }
 
+BenchOptions to_bench_options(nb::dict settings) {
+  BenchOptions options{.schedule = {nb::cast<double>(settings["warmup"]), nb::cast<double>(settings["seconds"]),
+                                    nb::cast<int>(settings["runs"])},
+                       .engine = EngineChoice::parse(from_str(settings["engine"])),
+                       .streams = nb::cast<int>(settings["streams"]),
+                       .calibrate = nb::cast<bool>(settings["calibrate"]),
+                       .max_regression_percent = nb::cast<double>(settings["max_regression"])};
+  for (const nb::handle sweep : settings["sweeps"]) options.sweeps.push_back(Sweep::parse(from_str(sweep)));
+  if (const nb::object bound = settings["p99_bound"]; !bound.is_none()) {
+    options.p99_bound_seconds = nb::cast<double>(bound);
+  }
+  if (const nb::object saved = settings["saved"]; !saved.is_none()) {
+    options.baseline = {.model = {.name = "(report)"}, .saved = from_str(saved)};
+  } else if (const nb::object model = settings["baseline"]; !model.is_none()) {
+    options.baseline = PyBytes_Check(model.ptr()) ? GateBaseline{to_source(model)} : baseline_file(to_path(model));
+  }
+  return options;
+}
+
 /// A `Workload`, and the Python objects that it views.
 class BoundWorkload {
  public:
@@ -36,10 +55,13 @@ class BoundWorkload {
     return outputs;
   }
 
-  nb::str bench(double warmup, double seconds, int runs) const {
-    std::string json;
-    run_interruptibly([&] { json = to_json(strop::bench(workload_, {warmup, seconds, runs})); });
-    return to_str(json);
+  /// The report's JSON, CSV, Markdown and JUnit XML. The last two are empty without a baseline.
+  nb::tuple bench(nb::dict settings) const {
+    const BenchOptions options = to_bench_options(settings);
+    BenchReport report;
+    run_interruptibly([&] { report = strop::bench(workload_, options); });
+    return nb::make_tuple(to_str(to_json(report)), to_str(to_csv(report)), to_str(to_markdown(report)),
+                          to_str(to_junit(report)));
   }
 
   nb::str profile(double warmup, double seconds, int runs, nb::handle trace) const {

@@ -1,8 +1,9 @@
 """Strop simplifies ONNX models, checks that their answers are unchanged, and runs them."""
 
 from strop import _engines  # noqa: F401
+from strop._bench import bench
 from strop._core import Error, Port, Session, __version__, set_log_level
-from strop._measure import bench, inspect, peak_flops, profile, run
+from strop._measure import inspect, peak_flops, profile, run
 from strop._optimize import CheckFailed, list_rules, optimize, verify
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""The jobs of `strop run`, `inspect`, `bench` and `profile`. A report is the dict that the command's `--json` holds."""
+"""The jobs of `strop run`, `inspect` and `profile`. A report is the dict that the command's `--json` holds."""
 
 from __future__ import annotations
 
@@ -50,19 +50,6 @@ def run(model: FilePath | bytes, inputs: Inputs = None, **options: Unpack[Option
     `inputs` maps names to arrays or `Path`s, or is the path of a `.npz` or a data set. Any left out are generated.
     """
     return _core.Workload(model, inputs, **options).run()
-
-
-def bench(
-    model: FilePath | bytes,
-    inputs: Inputs = None,
-    *,
-    warmup: float = 0.5,
-    seconds: float = 2,
-    runs: int | None = None,
-    **options: Unpack[Options],
-) -> Report:
-    """Latency, throughput, load time and memory, measured for `seconds` or over exactly `runs` runs."""
-    return _parse(_core.Workload(model, inputs, **options).bench(warmup, seconds, runs or 0))
 
 
 def profile(

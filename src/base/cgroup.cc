@@ -13,6 +13,15 @@ std::optional<double> read_limit(const std::string& path, int position = 0) {
   return file && number > 0 ? std::optional(number) : std::nullopt;
 }
 
+double read_throttled_periods(const std::string& folder) {
+  std::ifstream file(folder + "cpu.stat");
+  double count = 0;
+  for (std::string key; file >> key >> count;) {
+    if (key == "nr_throttled") return count;
+  }
+  return 0;
+}
+
 void tighten(std::optional<double>& limit, std::optional<double> amount, std::optional<double> unit = 1) {
   if (amount && unit && (!limit || *amount / *unit < *limit)) limit = *amount / *unit;
 }
@@ -29,6 +38,7 @@ CgroupLimits read_cgroup_limits(const std::string& membership_file, const std::s
     // A container may see only the top of its hierarchy, so a folder that is not there is passed over.
     for (bool more = true; more;) {
       const std::string folder = mount + "/" + controllers + group + "/";
+      limits.throttled_periods += read_throttled_periods(folder);
       if (controllers.empty()) {
         tighten(limits.cores, read_limit(folder + "cpu.max"), read_limit(folder + "cpu.max", 1));
         tighten(limits.memory_bytes, read_limit(folder + "memory.max"));

@@ -9,6 +9,8 @@ namespace strop {
 struct CgroupLimits {
   std::optional<double> cores;
   std::optional<double> memory_bytes;
+  /// How often their CPU quotas have paused them so far.
+  double throttled_periods = 0;
 };
 
 CgroupLimits read_cgroup_limits(const std::string& membership_file = "/proc/self/cgroup",

@@ -32,6 +32,7 @@ class Results {
   explicit Results(Command& command);
   /// With `--json -`, the JSON takes the place of the text.
   void write(std::string_view text, std::string_view json) const;
+  bool wants_json() const { return !json_path_.empty(); }
 
  private:
   std::string json_path_;

@@ -1,40 +1,182 @@
 #include "measure/bench.h"
 
-#include <fstream>
+#include <fmt/format.h>
 
-#include "base/error.h"
-#include "base/memory.h"
+#include <algorithm>
+
+#include "base/log.h"
+#include "io/files.h"
 
 namespace strop {
 namespace {
 
-/// Not from `getrusage`, whose figure a process inherits from the parent that started it.
-size_t peak_resident_bytes() {
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word;) {
-    if (size_t kibibytes = 0; word == "VmHWM:" && status >> kibibytes) return kibibytes << 10;
+// Their spread is the noise of the peak memory, which a gate needs.
+constexpr int kFreshProcessesForGate = 3;
+
+void check_options(const BenchOptions& options) {
+  options.schedule.check();
+  if (options.streams < 1) fail("the number of streams must be 1 or more");
+  if (!(options.p99_bound_seconds.value_or(1) > 0)) fail("the P99 bound must be more than 0 seconds");
+  if (!(options.max_regression_percent >= 0)) fail("the regression allowed cannot be negative");
+  if (options.baseline && options.baseline->saved.empty() && !options.engine.file.empty()) {
+    fail("an engine that has its own file of the model can be gated only against a saved result");
   }
-  fail("cannot read the peak memory from /proc/self/status");
+}
+
+/// Names are left out, since a new export may change them.
+std::string describe_inputs(const Setup& setup) {
+  std::vector<std::string> inputs;
+  for (const InputUsed& input : setup.inputs) {
+    inputs.push_back(fmt::format("{}{}", name_of(input.dtype), to_string(input.shape)));
+  }
+  return inputs.empty() ? "none" : fmt::format("{}", fmt::join(inputs, ", "));
+}
+
+/// The versions of Strop and of the engine may differ: they are among what a gate watches.
+void require_comparable(const BenchReport& baseline, const BenchReport& candidate, std::string_view name) {
+  std::string differences;
+  const auto compare = [&](std::string_view what, const auto& before, const auto& after) {
+    if (before != after) differences += fmt::format("\n  {}: {} in the baseline, {} now", what, before, after);
+  };
+  const auto gpu = [](const BenchReport& report) {
+    return report.gpu && report.setup.device != "cpu" ? report.gpu->name : "none";
+  };
+  compare("inputs", describe_inputs(baseline.setup), describe_inputs(candidate.setup));
+  compare("engine", baseline.engine, candidate.engine);
+  compare("device", baseline.setup.device, candidate.setup.device);
+  compare("precision", baseline.setup.precision, candidate.setup.precision);
+  compare("threads", baseline.setup.threads, candidate.setup.threads);
+  compare("simplify", baseline.simplify, candidate.simplify);
+  compare("processor", baseline.machine.cpu, candidate.machine.cpu);
+  compare("instruction set", baseline.setup.instruction_set, candidate.setup.instruction_set);
+  compare("available cores", baseline.machine.available_cores, candidate.machine.available_cores);
+  compare("GPU", gpu(baseline), gpu(candidate));
+  if (!differences.empty()) fail("the baseline '{}' is not comparable:{}", name, differences);
+}
+
+void measure_one_stream(const Subject& subject, GpuMonitor& gpu, BenchReport& report) {
+  const std::shared_ptr<Engine> engine = subject.open();
+  const Stream stream = stream_of(engine);
+  report.engine_version = engine->info().version;
+  report.warmup = warm_up(stream, report.schedule.warmup_seconds);
+  const Activity before = activity_now();
+  report.single = measure_throughput({&stream, 1}, report.schedule, [&] { gpu.sample(); });
+  report.warnings = machine_warnings(report.machine, before, activity_now(), report.single.cpu_seconds);
+  report.gpu = gpu.record();
+
+  if (report.gpu && report.gpu->throttled && report.setup.device != "cpu") {
+    report.warnings.push_back({"gpu_throttling", "heat or a power limit held the GPU's clocks down"});
+  }
+  if (report.schedule.warmup_seconds > 0 && !report.warmup.settled) {
+    report.warnings.push_back({"unsettled", "times were still falling when the warm-up ended; give it longer"});
+  }
+  for (const std::string& note : engine->info().notes) report.warnings.push_back({"engine", note});
+  for (const Warning& warning : report.warnings) log(LogLevel::kWarning, "{}", warning.message);
+}
+
+void measure_under_load(const Subject& subject, const BenchOptions& options, BenchReport& report) {
+  if (options.streams == 1 && !options.p99_bound_seconds) return;
+  const std::vector<Stream> streams = open_streams(subject.choice, subject.workload, subject.feed, options.streams);
+  warm_up(streams, options.schedule.warmup_seconds);
+  if (options.streams > 1) report.streams = {options.streams, measure_throughput(streams, options.schedule)};
+  if (!options.p99_bound_seconds) return;
+
+  const double bound = *options.p99_bound_seconds;
+  const double capacity = (report.streams ? report.streams->throughput : report.single).runs_per_second;
+  report.server = report.single.latency.min > bound
+                      ? RateSearch{.p99_bound_seconds = bound, .streams = streams.size()}
+                      : find_highest_rate(streams, capacity, bound, options.schedule.seconds, report.setup.seed);
+}
+
+/// Adds the checks of memory after that of latency.
+void add_footprint_checks(GateReport& gate, const Footprint& baseline, const Subject& subject,
+                          const BenchReport& report) {
+  std::ranges::copy(check_footprint(baseline, report.footprint, subject.choice.is_in_process(), gate.max_regression),
+                    std::back_inserter(gate.checks));
+}
+
+void name_culprits(GateReport& gate, const Breakdown& baseline, const Breakdown& candidate) {
+  gate.operators = find_growth(baseline.operators, candidate.operators, gate.checks.front());
+  gate.nodes = find_growth(baseline.nodes, candidate.nodes, gate.checks.front());
+}
+
+void gate_against_model(const Subject& baseline, const Subject& subject, double run_seconds, BenchReport& report) {
+  GateReport& gate = *report.gate;
+  PairedRounds rounds;
+  const auto add_rounds = [&](PairedRounds& so_far) {
+    add_paired_rounds(baseline, subject, run_seconds, report.schedule, so_far);
+  };
+  gate.checks = {check_latency(add_rounds, rounds, gate.max_regression)};
+  gate.rounds = rounds.ratios.size();
+  add_footprint_checks(gate, measure_footprint(baseline, kFreshProcessesForGate), subject, report);
+  if (gate.checks.front().verdict != GateVerdict::kPass) {
+    name_culprits(gate, measure_breakdown(baseline, run_seconds), measure_breakdown(subject, run_seconds));
+  }
+}
+
+void gate_against_saved(const BenchReport& saved, const Subject& subject, BenchReport& report) {
+  GateReport& gate = *report.gate;
+  gate.checks = {check_latency(*saved.calibration, *report.calibration, gate.max_regression)};
+  gate.rounds = report.calibration->model.size();
+  gate.drift = drift_between(*saved.calibration, *report.calibration);
+  add_footprint_checks(gate, saved.footprint, subject, report);
+  if (gate.checks.front().verdict != GateVerdict::kPass) name_culprits(gate, saved.breakdown, report.breakdown);
 }
 
 }  // namespace
 
-BenchReport bench(const Workload& workload, const Schedule& schedule) {
-  LoadedWorkload loaded = load(workload);
-  BenchReport report{.setup = loaded.setup,
-                     .load_seconds = loaded.load_seconds,
-                     .first_result_seconds = loaded.load_seconds + loaded.time_run()};
-  // Read before the samples pile up, which for a tiny model would outweigh it.
-  report.peak_resident_bytes = peak_resident_bytes();
+GateBaseline baseline_file(const std::string& path) {
+  const SharedBytes file = map_file(path);
+  const size_t first = file.view.find_first_not_of(" \t\r\n");
+  const bool is_json = first != std::string_view::npos && file.view[first] == '{';
+  return {model_file(path), is_json ? std::string(file.view) : ""};
+}
 
-  std::vector<double> samples;
-  report.warmup_runs = follow(schedule, loaded, [&] { return samples.emplace_back(loaded.time_run()); });
-  report.latency = summarize_latency(std::move(samples));
-  report.runs_per_second = 1 / report.latency.mean;
+BenchReport bench(const Workload& workload, const BenchOptions& options) {
+  check_options(options);
+  const Subject subject{options.engine, workload, make_feed(workload)};
+  for (const Sweep& sweep : options.sweeps) check_sweep(subject, sweep);
+  GpuMonitor gpu(workload.engine.device);
+  BenchReport report{.setup = subject.feed.setup,
+                     .engine = options.engine.label(),
+                     .schedule = options.schedule,
+                     .simplify = workload.engine.simplify,
+                     .machine = this_machine(),
+                     .gpu = gpu.record()};
 
-  const size_t with_session = allocated_bytes();
-  { const Session released = std::move(loaded.session); }
-  report.session_bytes = with_session - std::min(with_session, allocated_bytes());
+  std::optional<BenchReport> saved;
+  std::optional<Subject> rival;
+  if (const auto& baseline = options.baseline) {
+    BenchReport circumstances = report;
+    if (baseline->saved.empty()) {
+      rival = subject;
+      rival->workload.model = baseline->model;
+      rival->feed = make_feed(rival->workload);
+      circumstances.setup = rival->feed.setup;
+    } else {
+      saved = read_saved_bench(baseline->saved, baseline->model.name);
+    }
+    require_comparable(saved.value_or(circumstances), report, baseline->model.name);
+    report.gate = {.baseline = baseline->model.name,
+                   .interleaved = rival.has_value(),
+                   .max_regression = options.max_regression_percent / 100};
+  }
+
+  report.footprint = measure_footprint(subject, options.calibrate || report.gate ? kFreshProcessesForGate : 1);
+  measure_one_stream(subject, gpu, report);
+  measure_under_load(subject, options, report);
+  for (const Sweep& sweep : options.sweeps) {
+    report.sweeps.push_back(run_sweep(subject, options.streams, sweep, options.schedule));
+  }
+
+  const Latency& latency = report.single.latency;
+  const double run_seconds = latency.percentiles.front().seconds.value_or(latency.mean);
+  if (options.calibrate || saved) {
+    report.calibration = measure_calibrated(subject, run_seconds, options.schedule);
+    report.breakdown = measure_breakdown(subject, run_seconds);
+  }
+  if (saved) gate_against_saved(*saved, subject, report);
+  if (rival) gate_against_model(*rival, subject, run_seconds, report);
   return report;
 }
 

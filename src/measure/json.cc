@@ -1,6 +1,7 @@
 // The reports as JSON. docs/cli.md lists the fields.
 
 #include "base/json.h"
+#include "base/limits.h"
 #include "measure/bench.h"
 #include "measure/inspect.h"
 #include "measure/profile.h"
@@ -136,21 +137,207 @@ std::string to_json(const InspectReport& report) {
   return dump(json);
 }
 
-std::string to_json(const BenchReport& report) {
-  Json latency{{"mean", report.latency.mean}, {"min", report.latency.min}, {"max", report.latency.max}};
-  for (const auto& [percent, seconds] : report.latency.percentiles) {
-    latency["p" + std::to_string(percent)] = seconds ? Json(*seconds) : Json();
+namespace {
+
+template <typename T, typename Convert = std::identity>
+Json or_null(const std::optional<T>& value, Convert convert = {}) {
+  return value ? Json(convert(*value)) : Json();
+}
+
+Json interval_json(Bounds interval) { return Json::array({interval.low, interval.high}); }
+
+Json throughput_json(const Throughput& throughput) {
+  const Latency& latency = throughput.latency;
+  Json seconds{{"mean", latency.mean}, {"min", latency.min}, {"max", latency.max}};
+  Json intervals{{"mean", or_null(latency.mean_interval, interval_json)}};
+  for (const Percentile& percentile : latency.percentiles) {
+    const std::string key = "p" + std::to_string(percentile.percent);
+    seconds[key] = or_null(percentile.seconds);
+    intervals[key] = or_null(percentile.interval, interval_json);
   }
+  return {{"runs", latency.runs},
+          {"latency_seconds", seconds},
+          {"latency_intervals", intervals},
+          {"runs_per_second", throughput.runs_per_second},
+          {"cpu_cores", throughput.cpu_cores}};
+}
+
+Json point_json(const Point& point) {
+  Json json{{"value", point.value}, {"items_per_second", or_null(point.items_per_second)}};
+  json.update(throughput_json(point.throughput));
+  return json;
+}
+
+Json sweep_json(const SweepResult& sweep) {
+  return {{"parameter", sweep.parameter}, {"points", array_of(sweep.points, point_json)}};
+}
+
+Json server_json(const RateSearch& search) {
+  const auto trial_json = [](const RateTrial& trial) {
+    return Json{{"rate", trial.rate},
+                {"requests", trial.requests},
+                {"p99_seconds", or_null(trial.p99_seconds)},
+                {"held", trial.held}};
+  };
+  return {{"p99_bound_seconds", search.p99_bound_seconds},
+          {"streams", search.streams},
+          {"rate", or_null(search.rate)},
+          {"trials", array_of(search.trials, trial_json)}};
+}
+
+Json machine_json(const Machine& machine) {
+  return {{"cpu", machine.cpu},
+          {"logical_cpus", machine.logical_cpus},
+          {"available_cores", machine.available_cores},
+          {"memory_bytes", machine.memory_bytes},
+          {"system", machine.system},
+          {"compiler", machine.compiler},
+          {"governor", machine.governor.empty() ? Json() : Json(machine.governor)},
+          {"quota_cores", or_null(machine.quota_cores)}};
+}
+
+Json gpu_json(const GpuRecord& gpu) {
+  return {{"name", gpu.name},
+          {"driver", gpu.driver},
+          {"memory_bytes", or_null(gpu.memory_bytes)},
+          {"peak_bytes", or_null(gpu.peak_bytes)},
+          {"sm_mhz", or_null(gpu.sm_mhz)},
+          {"max_sm_mhz", or_null(gpu.max_sm_mhz)},
+          {"memory_mhz", or_null(gpu.memory_mhz)},
+          {"celsius", or_null(gpu.celsius)},
+          {"throttled", gpu.throttled}};
+}
+
+Json gate_json(const GateReport& gate) {
+  const auto check_json = [](const GateCheck& check) {
+    return Json{{"name", check.name},
+                {"unit", check.in_bytes ? "bytes" : "seconds"},
+                {"baseline", check.baseline},
+                {"candidate", check.candidate},
+                {"ratio", check.ratio()},
+                {"interval", interval_json(check.interval)},
+                {"verdict", name_of(check.verdict)}};
+  };
+  const auto growth_json = [](const Growth& growth) {
+    return Json{{"name", growth.name},
+                {"baseline_seconds", growth.baseline_seconds},
+                {"candidate_seconds", growth.candidate_seconds}};
+  };
+  return {{"baseline", gate.baseline},
+          {"method", gate.interleaved ? "interleaved" : "saved"},
+          {"max_regression", gate.max_regression},
+          {"verdict", name_of(gate.verdict())},
+          {"rounds", gate.rounds},
+          {"drift", or_null(gate.drift, interval_json)},
+          {"checks", array_of(gate.checks, check_json)},
+          {"operators", array_of(gate.operators, growth_json)},
+          {"nodes", array_of(gate.nodes, growth_json)}};
+}
+
+DType dtype_named(const std::string& name) {
+  for (int number = 0; number <= static_cast<int>(DType::kMap); ++number) {
+    if (name_of(static_cast<DType>(number)) == name) return static_cast<DType>(number);
+  }
+  fail("it has an input of the unknown type '{}'", name);
+}
+
+BenchReport saved_bench(const Json& json) {
+  if (json.at("format") != "strop.bench") fail("it is not a report of strop bench");
+  if (json.at("version") != kReportVersion) fail("this Strop reads only version {} of the report", kReportVersion);
+  if (json.at("calibration").is_null()) fail("it was saved without calibration");
+
+  BenchReport report;
+  json.at("engine").at("name").get_to(report.engine);
+  json.at("settings").at("simplify").get_to(report.simplify);
+  json.at("device").get_to(report.setup.device);
+  json.at("precision").get_to(report.setup.precision);
+  json.at("threads").get_to(report.setup.threads);
+  json.at("instruction_set").get_to(report.setup.instruction_set);
+  json.at("machine").at("cpu").get_to(report.machine.cpu);
+  json.at("machine").at("available_cores").get_to(report.machine.available_cores);
+  if (const Json& gpu = json.at("gpu"); !gpu.is_null()) gpu.at("name").get_to(report.gpu.emplace().name);
+  for (const Json& input : json.at("inputs")) {
+    InputUsed& used = report.setup.inputs.emplace_back();
+    used.dtype = dtype_named(input.at("dtype").get<std::string>());
+    for (const Json& size : input.at("shape")) used.shape.push_back(size.get<int64_t>());
+  }
+
+  Footprint& footprint = report.footprint;
+  json.at("static_bytes").get_to(footprint.static_bytes);
+  json.at("dynamic_bytes").get_to(footprint.dynamic_bytes);
+  json.at("peak_resident_bytes").get_to(footprint.peak_resident_bytes);
+  json.at("peak_resident_range").at(0).get_to(footprint.peak_resident_range.low);
+  json.at("peak_resident_range").at(1).get_to(footprint.peak_resident_range.high);
+
+  CalibratedRounds& rounds = report.calibration.emplace();
+  for (const auto& [key, times] : {std::pair("model", &rounds.model), std::pair("compute", &rounds.compute),
+                                   std::pair("memory", &rounds.memory)}) {
+    json.at("calibration").at(key).get_to(*times);
+    if (times->size() < 2 || times->size() != rounds.model.size() || std::ranges::min(*times) <= 0) {
+      fail("its calibration is damaged");
+    }
+  }
+  for (const auto& [key, times] :
+       {std::pair("operators", &report.breakdown.operators), std::pair("nodes", &report.breakdown.nodes)}) {
+    for (const Json& time : json.at(key)) {
+      times->push_back({time.at("name").get<std::string>(), time.at("seconds").get<double>()});
+    }
+  }
+  return report;
+}
+
+}  // namespace
+
+std::string to_json(const BenchReport& report) {
+  const auto warning_json = [](const Warning& warning) {
+    return Json{{"kind", warning.kind}, {"message", warning.message}};
+  };
+  const auto time_json = [](const NamedTime& time) { return Json{{"name", time.name}, {"seconds", time.seconds}}; };
+  const auto calibration_json = [](const CalibratedRounds& rounds) {
+    return Json{{"model", rounds.model}, {"compute", rounds.compute}, {"memory", rounds.memory}};
+  };
+  const Histogram& histogram = report.single.latency.histogram;
+  const Footprint& footprint = report.footprint;
   Json json = header("bench", report.setup);
-  json.update({{"warmup_runs", report.warmup_runs},
-               {"runs", report.latency.runs},
-               {"latency_seconds", latency},
-               {"runs_per_second", report.runs_per_second},
-               {"load_seconds", report.load_seconds},
-               {"first_result_seconds", report.first_result_seconds},
-               {"session_bytes", report.session_bytes},
-               {"peak_resident_bytes", report.peak_resident_bytes}});
+  json.update({{"engine", {{"name", report.engine}, {"version", report.engine_version}}},
+               {"settings",
+                {{"warmup_seconds", report.schedule.warmup_seconds},
+                 {"seconds", report.schedule.seconds},
+                 {"runs", report.schedule.runs > 0 ? Json(report.schedule.runs) : Json()},
+                 {"simplify", report.simplify}}},
+               {"machine", machine_json(report.machine)},
+               {"gpu", or_null(report.gpu, gpu_json)},
+               {"warnings", array_of(report.warnings, warning_json)},
+               {"warmup_runs", report.warmup.runs},
+               {"warmup_settled", report.warmup.settled}});
+  json.update(throughput_json(report.single));
+  json.update({{"histogram", {{"edges", histogram.edges}, {"counts", histogram.counts}}},
+               {"streams", or_null(report.streams, point_json)},
+               {"sweeps", array_of(report.sweeps, sweep_json)},
+               {"server", or_null(report.server, server_json)},
+               {"load_seconds", footprint.load_seconds},
+               {"first_result_seconds", footprint.first_result_seconds},
+               {"static_bytes", footprint.static_bytes},
+               {"dynamic_bytes", footprint.dynamic_bytes},
+               {"peak_resident_bytes", footprint.peak_resident_bytes},
+               {"peak_resident_range", interval_json(footprint.peak_resident_range)},
+               {"calibration", or_null(report.calibration, calibration_json)},
+               {"operators", array_of(report.breakdown.operators, time_json)},
+               {"nodes", array_of(report.breakdown.nodes, time_json)},
+               {"gate", or_null(report.gate, gate_json)}});
   return dump(json);
+}
+
+BenchReport read_saved_bench(std::string_view json, std::string_view name) {
+  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
+    if (depth > kMaxNesting) fail("it is nested too deeply");
+    return true;
+  };
+  try {
+    return saved_bench(Json::parse(json, limit_depth));
+  } catch (const std::exception& error) {
+    fail("cannot use '{}' as a baseline: {}", name, error.what());
+  }
 }
 
 std::string to_json(const ProfileReport& report) {

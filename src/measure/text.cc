@@ -6,7 +6,6 @@
 
 #include <algorithm>
 
-#include "measure/bench.h"
 #include "measure/inspect.h"
 #include "measure/profile.h"
 #include "measure/run.h"
@@ -27,23 +26,6 @@ std::string rate(double per_second) { return per_second > 0 ? format_count(per_s
 
 void add_assumed(Table& table, const std::vector<AssumedSize>& assumed) {
   if (!assumed.empty()) table.add_row({"Assumed", describe(assumed) + " (set with --dim or --shape)"});
-}
-
-std::string to_text(const Setup& setup) {
-  Table table("<<");
-  table.add_row({"Model", setup.model});
-  table.add_row({"Engine", fmt::format("{} ({}), {}, {}", setup.device, setup.instruction_set, setup.precision,
-                                       plural(setup.threads, "thread"))});
-  for (size_t i = 0; i < std::min(setup.inputs.size(), kInputsShown); ++i) {
-    const InputUsed& input = setup.inputs[i];
-    table.add_row({i == 0 ? "Inputs" : "", fmt::format("{}: {}{}{}", input.name, name_of(input.dtype),
-                                                       to_string(input.shape), input.generated ? ", generated" : "")});
-  }
-  if (setup.inputs.size() > kInputsShown)
-    table.add_row({"", fmt::format("and {} more", setup.inputs.size() - kInputsShown)});
-  for (const std::string& image : setup.images) table.add_row({"Image", image});
-  add_assumed(table, setup.assumed);
-  return table.str("") + "\n";
 }
 
 std::string ports_text(std::string_view title, const std::vector<Port>& ports) {
@@ -119,6 +101,23 @@ std::string output_text(const NamedTensor& output) {
 
 }  // namespace
 
+std::string to_text(const Setup& setup) {
+  Table table("<<");
+  table.add_row({"Model", setup.model});
+  table.add_row({"Engine", fmt::format("{} ({}), {}, {}", setup.device, setup.instruction_set, setup.precision,
+                                       plural(setup.threads, "thread"))});
+  for (size_t i = 0; i < std::min(setup.inputs.size(), kInputsShown); ++i) {
+    const InputUsed& input = setup.inputs[i];
+    table.add_row({i == 0 ? "Inputs" : "", fmt::format("{}: {}{}{}", input.name, name_of(input.dtype),
+                                                       to_string(input.shape), input.generated ? ", generated" : "")});
+  }
+  if (setup.inputs.size() > kInputsShown)
+    table.add_row({"", fmt::format("and {} more", setup.inputs.size() - kInputsShown)});
+  for (const std::string& image : setup.images) table.add_row({"Image", image});
+  add_assumed(table, setup.assumed);
+  return table.str("") + "\n";
+}
+
 std::string to_text(const RunReport& report) {
   std::string text = to_text(report.setup);
   for (const NamedTensor& output : report.outputs) text += output_text(output);
@@ -145,29 +144,6 @@ std::string to_text(const InspectReport& report) {
   return table.str("") + ports_text("Inputs", report.inputs) + ports_text("Outputs", report.outputs) +
          operators_text(report) +
          (report.problem.empty() ? "" : "\nCannot run: " + printable_lines(report.problem) + "\n");
-}
-
-std::string to_text(const BenchReport& report) {
-  const Latency& latency = report.latency;
-  std::vector<std::string> percentiles;
-  for (const auto& [rank, seconds] : latency.percentiles) {
-    percentiles.push_back(seconds ? fmt::format("P{} {}", rank, format_seconds(*seconds))
-                                  : fmt::format("P{} needs {} runs", rank, samples_needed(rank)));
-    if (!seconds) break;
-  }
-  Table table("<<");
-  table.add_row({"Latency", fmt::format("mean {}, min {}, max {}", format_seconds(latency.mean),
-                                        format_seconds(latency.min), format_seconds(latency.max))});
-  table.add_row({"", join(percentiles)});
-  table.add_row({"Runs", fmt::format("{}, after {} to warm up", latency.runs, report.warmup_runs)});
-  table.add_row(
-      {"Throughput", fmt::format("{:.{}f} runs/s", report.runs_per_second, report.runs_per_second < 100 ? 2 : 0)});
-  table.add_row({"Load", format_seconds(report.load_seconds)});
-  table.add_row({"First result", format_seconds(report.first_result_seconds) + ", load included"});
-  table.add_row({"Memory", fmt::format("{} in the session, {} at the process's peak",
-                                       format_bytes(static_cast<double>(report.session_bytes)),
-                                       format_bytes(static_cast<double>(report.peak_resident_bytes)))});
-  return to_text(report.setup) + table.str("");
 }
 
 std::string to_text(const ProfileReport& report, size_t top) {

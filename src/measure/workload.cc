@@ -62,10 +62,14 @@ LoadedWorkload load(const Workload& workload) {
   return {std::move(session), std::move(inputs.tensors), std::move(setup), load_seconds};
 }
 
-size_t follow(const Schedule& schedule, const LoadedWorkload& loaded, const std::function<double()>& measure) {
-  if (!(schedule.warmup_seconds >= 0 && schedule.seconds >= 0 && schedule.runs >= 0)) {
+void Schedule::check() const {
+  if (!(warmup_seconds >= 0 && seconds >= 0 && runs >= 0)) {
     fail("the warm-up, the seconds and the number of runs cannot be negative");
   }
+}
+
+size_t follow(const Schedule& schedule, const LoadedWorkload& loaded, const std::function<double()>& measure) {
+  schedule.check();
   size_t warmup_runs = 0;
   for (double spent = 0; spent < schedule.warmup_seconds; ++warmup_runs) spent += loaded.time_run();
 

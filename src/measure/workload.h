@@ -40,6 +40,8 @@ struct Setup {
   std::vector<std::string> images;
 };
 
+std::string to_text(const Setup& setup);
+
 struct LoadedWorkload {
   Session session;
   std::vector<Tensor> inputs;
@@ -60,6 +62,9 @@ struct Schedule {
   double seconds = 2;
   /// If not 0, the exact number of runs, in place of `seconds`.
   int runs = 0;
+
+  /// Fails on a negative value.
+  void check() const;
 };
 
 /// Warms up, then calls `measure`, which returns the seconds of one run, as often as `schedule` asks. Returns the

@@ -1,4 +1,4 @@
-"""`inspect`, `bench` and `profile`, from the program and from Python."""
+"""`inspect` and `profile`, from the program and from Python."""
 
 import json
 import re
@@ -78,32 +78,6 @@ def test_inspect_sees_into_local_functions():
     report = strop.inspect(model.SerializeToString())
     assert report["operators"] == [{"op": "mine.Dense", "nodes": 1, "flops": FLOPS_PER_ROW}]
     assert report["unsupported"] == []
-
-
-def test_bench(layer):
-    report = report_of("bench", layer, *QUICK, "--dim", "batch=4")
-    assert report.keys() == strop.bench(layer, warmup=0, runs=1).keys()
-    assert (report["format"], report["version"], report["runs"], report["threads"]) == ("strop.bench", 1, 12, 1)
-    assert report["inputs"] == [{"name": "x", "dtype": "float32", "shape": [4, 64], "generated": True}]
-    latency = report["latency_seconds"]
-    assert 0 < latency["min"] <= latency["p50"] <= latency["max"]
-    assert latency["p90"] is latency["p99"] is None
-    assert report["runs_per_second"] == pytest.approx(1 / latency["mean"])
-    assert 0 < report["load_seconds"] < report["first_result_seconds"]
-    assert WEIGHTS["w"].nbytes <= report["session_bytes"] < report["peak_resident_bytes"]
-    assert "P90 needs 50 runs" in run_program("bench", layer, *QUICK).stdout
-
-
-def test_bench_runs_for_as_long_as_asked(layer):
-    report = strop.bench(layer, warmup=0.01, seconds=0.05, threads=1)
-    assert report["warmup_runs"] > 0
-    assert report["runs"] * report["latency_seconds"]["mean"] >= 0.0499
-    assert strop.bench(layer, warmup=0, seconds=0)["latency_seconds"]["p50"] is not None
-
-
-def test_peak_memory_is_not_the_parents(layer):
-    ballast = np.ones(200_000_000, np.uint8)
-    assert report_of("bench", layer, *QUICK)["peak_resident_bytes"] < ballast.nbytes
 
 
 def test_profile_accounts_for_every_node_by_its_name(layer):
