@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <atomic>
@@ -36,6 +37,9 @@ std::shared_ptr<std::byte> allocate(size_t bytes) {
   if (block == nullptr) fail("out of memory: could not allocate {} MB", bytes >> 20);
   void* start = block;
   std::align(alignment, bytes, start, space);
+  // Otherwise the slack would hide small overruns from AddressSanitizer.
+  ASAN_POISON_MEMORY_REGION(block, bytes + alignment);
+  ASAN_UNPOISON_MEMORY_REGION(start, bytes);
   if (bytes >= kHugePage) madvise(start, bytes / kPage * kPage, MADV_HUGEPAGE);
   in_use.fetch_add(bytes, std::memory_order_relaxed);
   return {static_cast<std::byte*>(start), [block, bytes](std::byte*) {
