@@ -61,18 +61,12 @@ Tensor convert_losslessly(const Tensor& tensor, DType dtype) {
 
 Tensor convert_for_port(const Tensor& tensor, const Port& port) {
   const Fact& declared = port.declared;
-  try {
-    const Tensor value = port.is_optional ? unwrap_optional(tensor, declared) : tensor;
-    if (!value) return value;
-    if (value.dtype() != DType::kSequence || declared.item_dtype == DType::kUndefined) {
-      return convert_losslessly(value, declared.dtype);
-    }
-    std::vector<Tensor> items;
-    for (const Tensor& item : value.items()) items.push_back(convert_losslessly(item, declared.item_dtype));
-    return Tensor::sequence(declared.item_dtype, std::move(items));
-  } catch (const Error& error) {
-    fail("'{}' is {}: {}", port.name, describe(declared), error.what());
-  }
+  const Tensor value = port.is_optional ? unwrap_optional(tensor, declared) : tensor;
+  if (is_numeric(value.dtype()) && is_numeric(declared.dtype)) return convert_losslessly(value, declared.dtype);
+  if (value.dtype() != DType::kSequence || declared.item_dtype == DType::kUndefined) return value;
+  std::vector<Tensor> items;
+  for (const Tensor& item : value.items()) items.push_back(convert_losslessly(item, declared.item_dtype));
+  return Tensor::sequence(declared.item_dtype, std::move(items));
 }
 
 }  // namespace strop

@@ -84,8 +84,7 @@ class InputReader {
     if (std::ranges::count(request_.given, port.name, &NamedTensor::name) > 0)
       fail("input '{}' is given twice", port.name);
     try {
-      if (is_numeric(tensor.dtype()) && is_numeric(port.declared.dtype))
-        tensor = convert_losslessly(tensor, port.declared.dtype);
+      tensor = convert_for_port(tensor, port);
     } catch (const Error& error) {
       fail("input '{}' from '{}': {}", port.name, path, error.what());
     }
