@@ -50,7 +50,7 @@ std::string format_scaled(double value, std::initializer_list<std::string_view> 
 
 /// The columns that `text` takes, which fmt reveals by how much it pads. No character is wider than it has bytes.
 size_t display_width(std::string_view text) {
-  const size_t padding = fmt::formatted_size("{:<{}}", text, text.size()) - text.size();
+  const size_t padding = fmt::format("{:<{}}", text, text.size()).size() - text.size();
   return text.size() - padding;
 }
 
