@@ -145,7 +145,8 @@ void Reduce::reference(const Call& call) const {
   if (!reduced.empty() && reduced.back() - reduced.front() >= std::ssize(reduced)) {
     Ints order(x.rank());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_partition(order, [&](int64_t axis) { return !std::ranges::binary_search(reduced, axis); });
+    std::stable_partition(order.begin(), order.end(),
+                          [&](int64_t axis) { return !std::ranges::binary_search(reduced, axis); });
     x = x.transposed(order);
     first = x.rank() - reduced.size();
   }
