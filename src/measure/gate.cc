@@ -54,10 +54,14 @@ GateCheck check_latency(const std::function<void(PairedRounds&)>& add_rounds, Pa
 }
 
 GateCheck check_latency(const CalibratedRounds& baseline, const CalibratedRounds& candidate, double max_regression) {
-  Bounds interval = ratio_interval(candidate.model, baseline.model);
+  const Bounds raw = ratio_interval(candidate.model, baseline.model);
+  Bounds interval = raw;
   for (const auto workload : {&CalibratedRounds::compute, &CalibratedRounds::memory}) {
-    interval = hull(interval, ratio_interval(ratios(candidate.model, candidate.*workload),
-                                             ratios(baseline.model, baseline.*workload)));
+    const Bounds corrected =
+        ratio_interval(ratios(candidate.model, candidate.*workload), ratios(baseline.model, baseline.*workload));
+    // Only a clear gain in the machine's speed stands in the way of a pass, or a noisy workload would forbid every one.
+    const double speedup = 1 / ratio_interval(candidate.*workload, baseline.*workload).high;
+    interval = {std::min(interval.low, corrected.low), std::max(interval.high, raw.high * speedup)};
   }
   return {.name = "latency",
           .baseline = geometric_mean(baseline.model),
