@@ -90,6 +90,13 @@ TEST(Cgroup, Version1InAContainerThatSeesOnlyItsOwnGroup) {
   EXPECT_EQ(limits.memory_bytes, 8192);
 }
 
+TEST(Cgroup, CountsThrottledPeriodsInEitherVersion) {
+  const char* const stat = "nr_periods 9\nnr_throttled 4\nthrottled_time 77";
+  EXPECT_EQ(limits_of("0::/pod/box\n", {{"pod/cpu.stat", stat}}).throttled_periods, 4);
+  EXPECT_EQ(limits_of("4:cpu,cpuacct:/docker/a\n", {{"cpu,cpuacct/cpu.stat", stat}}).throttled_periods, 4);
+  EXPECT_EQ(limits_of("0::/\n", {}).throttled_periods, 0);
+}
+
 TEST(Cgroup, NoLimitWhereNoneIsStated) {
   EXPECT_FALSE(limits_of("", {}).cores);
   EXPECT_FALSE(limits_of("not a membership", {{"cpu.max", "100 100"}}).cores);

@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+#include <random>
+
 namespace strop {
 namespace {
 
@@ -30,6 +33,29 @@ TEST(Latency, GivesAPercentileOnlyWithFiveSamplesAboveIt) {
   for (size_t i = 0; i < std::size(needed); ++i) {
     EXPECT_FALSE(of_countdown(needed[i] - 1).percentiles[i].seconds);
     EXPECT_EQ(of_countdown(needed[i]).percentiles[i].seconds, needed[i] - 5);
+  }
+}
+
+TEST(Latency, IntervalsCoverTheTruthEvenWhenNeighboursAreAlike) {
+  constexpr int kTrials = 200;
+  for (const double likeness : {0.0, 0.9}) {
+    std::mt19937 random(1);
+    std::normal_distribution<double> normal;
+    const double truths[] = {10, 10, 11.2816};  // The mean, P50 and P90.
+    int covered[3] = {};
+    for (int trial = 0; trial < kTrials; ++trial) {
+      std::vector<double> seconds(2000);
+      double state = normal(random);
+      for (double& time : seconds) {
+        state = likeness * state + std::sqrt(1 - likeness * likeness) * normal(random);
+        time = 10 + state;
+      }
+      const Latency latency = summarize_latency(seconds);
+      const Bounds found[] = {*latency.mean_interval, *latency.percentiles[0].interval,
+                              *latency.percentiles[1].interval};
+      for (int i = 0; i < 3; ++i) covered[i] += found[i].low <= truths[i] && truths[i] <= found[i].high;
+    }
+    for (const int count : covered) EXPECT_GE(count, 0.9 * kTrials) << likeness;
   }
 }
 
