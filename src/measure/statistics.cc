@@ -43,13 +43,14 @@ double student_t(Confidence confidence, double freedom) {
   constexpr double kFewDegrees[2][4] = {{12.706, 4.303, 3.182, 2.776}, {63.657, 9.925, 5.841, 4.604}};
   const bool strict = confidence == Confidence::k99;
   if (freedom < 5) return kFewDegrees[strict][std::max(1, static_cast<int>(freedom)) - 1];
-  // The Cornish-Fisher expansion about the normal quantile, which from here on is within 0.4%.
+  // The Cornish-Fisher expansion about the normal quantile, which from here on is within 0.1%.
   const double z = strict ? 2.575829 : 1.959964;
   const double zz = z * z;
   const double first = (zz + 1) / 4;
   const double second = ((5 * zz + 16) * zz + 3) / 96;
   const double third = (((3 * zz + 19) * zz + 17) * zz - 15) / 384;
-  return z * (1 + (first + (second + third / freedom) / freedom) / freedom);
+  const double fourth = ((((79 * zz + 776) * zz + 1482) * zz - 1920) * zz - 945) / 92160;
+  return z * (1 + (first + (second + (third + fourth / freedom) / freedom) / freedom) / freedom);
 }
 
 std::vector<double> ratios(std::span<const double> a, std::span<const double> b) {

@@ -122,7 +122,7 @@ def test_a_batch_sweep_finds_the_axis_and_changes_it(axis, sizes):
 
 
 def test_highest_rate(dense):
-    options = {"warmup": 0, "seconds": 0.01, "threads": 1, "calibrate": False}
+    options = {"warmup": 0, "seconds": 0.01, "runs": 5000, "threads": 1, "calibrate": False}
     report = strop.bench(dense, p99_bound=100, **options)
     assert 0.9 * report["runs_per_second"] < report["server"]["rate"] < report["runs_per_second"]
     assert all(trial["requests"] >= 500 and trial["p99_seconds"] > 0 for trial in report["server"]["trials"])
