@@ -31,8 +31,7 @@ void check_input(const Port& port, const Tensor& tensor) {
 int checked_threads(const SessionOptions& options) {
   constexpr int kMaxThreads = 1024;
   if (options.device != "cpu") fail("device '{}' is not available: this build runs on cpu", options.device);
-  if (options.precision != "f32")
-    fail("precision '{}' is not available: this build computes in f32", options.precision);
+
   if (options.threads < 0 || options.threads > kMaxThreads)
     fail("threads must be from 1 to {}, not {}", kMaxThreads, options.threads);
   return options.threads > 0 ? options.threads : available_cores();
@@ -77,6 +76,7 @@ Session::Session(const std::string& path, const SessionOptions& options) : Sessi
 
 Session::Session(Model model, const SessionOptions& options) : state_(std::make_unique<State>()) {
   state_->threads = checked_threads(options);
+  state_->cpu = cpu::make_backend(state_->threads, cpu::default_kernels(), options.precision);
   untie_input_sizes(*model.graph);
   prepare_for_engine(model, options.simplify);
   model.functions.clear();
@@ -84,7 +84,7 @@ Session::Session(Model model, const SessionOptions& options) : state_(std::make_
   state_->model = std::move(model);
 
   std::vector<Backend*> backends;
-  if (!options.reference_only) backends.push_back((state_->cpu = cpu::make_backend(state_->threads)).get());
+  if (!options.reference_only) backends.push_back(state_->cpu.get());
   state_->executor = std::make_unique<Executor>(*state_->model.graph, backends);
   detach_from_file(*state_->model.graph);
 }

@@ -40,6 +40,16 @@ UsageMap analyse(const Region& region) {
   return usage;
 }
 
+Arithmetic arithmetic_of(std::string_view precision, const Kernels& kernels) {
+  if (precision == "f32") return Arithmetic::kF32;
+  if (precision == "i16") return Arithmetic::kScaledI16Pairs;
+  if (precision != "bf16") fail("precision '{}' is not available: the CPU has f32, i16 and bf16", precision);
+  if (kernels.tile[static_cast<size_t>(Arithmetic::kBF16Pairs)][0][0] == nullptr) {
+    fail("precision 'bf16' is not available: it needs AVX-512 BF16. 'i16' is as fast, and more accurate");
+  }
+  return Arithmetic::kBF16Pairs;
+}
+
 class CpuProgram : public Program {
  public:
   CpuProgram(Device& device, Weights& weights, const Region& region)
@@ -64,7 +74,8 @@ class CpuProgram : public Program {
 
 class CpuBackend : public Backend {
  public:
-  CpuBackend(int threads, const Kernels& kernels) : device_(kernels, threads), weights_(device_) {}
+  CpuBackend(int threads, const Kernels& kernels, Arithmetic arithmetic)
+      : device_(kernels, arithmetic, threads), weights_(device_) {}
 
   std::string_view name() const override { return "cpu"; }
   std::optional<std::string> refusal(const Node& /*node*/) const override { return std::nullopt; }
@@ -79,8 +90,8 @@ class CpuBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(int threads, const Kernels& kernels) {
-  return std::make_unique<CpuBackend>(threads, kernels);
+std::unique_ptr<Backend> make_backend(int threads, const Kernels& kernels, std::string_view precision) {
+  return std::make_unique<CpuBackend>(threads, kernels, arithmetic_of(precision, kernels));
 }
 
 }  // namespace strop::cpu

@@ -6,6 +6,8 @@
 namespace strop::cpu {
 
 /// It refuses nothing: a node without a fast kernel runs with its reference kernel, inside the plan.
-std::unique_ptr<Backend> make_backend(int threads, const Kernels& kernels = default_kernels());
+/// Fails on a precision that these kernels lack.
+std::unique_ptr<Backend> make_backend(int threads, const Kernels& kernels = default_kernels(),
+                                      std::string_view precision = "f32");
 
 }  // namespace strop::cpu

@@ -16,22 +16,60 @@ constexpr int64_t kResidentWeights = 512 << 10;
 // Less work than this, in vector multiply-adds, is not worth handing to another core.
 constexpr double kSmallestTask = 12'000;
 
+/// Packs one tap of one panel, a run of a few columns at a time.
+void pack_narrowed(const Kernels& kernels, const Runs& runs, Block from, int64_t columns, float* to, int64_t width) {
+  constexpr int64_t kColumns = 16;
+  constexpr int64_t kPitch = kLongestNarrowRun + 1;
+  float floats[kColumns][2 * kLongestNarrowRun];
+  float pairs[kColumns][kPitch];
+  for (int64_t run = 0; run < runs.count; ++run) {
+    const int64_t first = run * 2 * runs.words;
+    const int64_t length = std::min(2 * runs.words, runs.depth - first);
+    for (int64_t column = 0; column < columns; column += kColumns) {
+      const int64_t count = std::min(kColumns, columns - column);
+      std::byte* source = from.data + (first * from.row_stride + column * from.column_stride) * int64_t{sizeof(float)};
+      copy_block(kernels, sizeof(float), count, length, {source, from.column_stride, from.row_stride},
+                 {reinterpret_cast<std::byte*>(floats), 2 * kLongestNarrowRun, 1});
+      for (int64_t i = 0; i < count; ++i) kernels.narrow(runs.arithmetic, floats[i], length, pairs[i], runs.words);
+      kernels.transpose(pairs[0], kPitch, to + run * runs.pitch * width + column, width, count, runs.pitch);
+    }
+  }
+}
+
 }  // namespace
+
+Runs::Runs(Arithmetic of, int64_t floats) : arithmetic(of), depth(floats), words(floats), pitch(floats) {
+  if (!narrows(arithmetic)) return;
+  count = ceil_div(depth, 2 * kLongestNarrowRun);
+  words = ceil_div(depth, 2 * count);
+  pitch = words + (arithmetic == Arithmetic::kScaledI16Pairs ? 1 : 0);
+}
+
+void Runs::narrow(const Kernels& kernels, const float* x, float* out) const {
+  for (int64_t first = 0; first < depth; first += 2 * words, out += pitch) {
+    kernels.narrow(arithmetic, x + first, std::min(2 * words, depth - first), out, words);
+  }
+}
 
 void pack(const Kernels& kernels, const MatrixLayout& layout, const void* from, float* to, Share panels) {
   const Panels cut(kernels, layout.columns);
+  const Runs runs(layout.arithmetic, layout.depth);
   for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
     const int64_t first = cut.first_column(panel);
     const int64_t width = cut.width(panel);
     const int64_t columns = cut.columns(panel);
-    float* target = to + first * layout.taps * layout.depth;
-    if (columns < width) std::fill_n(target, layout.taps * layout.depth * width, 0.0F);
-    for (int64_t tap = 0; tap < layout.taps; ++tap, target += layout.depth * width) {
+    float* target = to + first * layout.packed_rows();
+    if (columns < width) std::fill_n(target, layout.packed_rows() * width, 0.0F);
+    for (int64_t tap = 0; tap < layout.taps; ++tap, target += runs.size() * width) {
       const int64_t offset = first * layout.column_stride + tap * layout.tap_stride;
-      copy_block(kernels, sizeof(float), layout.depth, columns,
-                 {static_cast<std::byte*>(const_cast<void*>(from)) + offset * int64_t{sizeof(float)},
-                  layout.depth_stride, layout.column_stride},
-                 {reinterpret_cast<std::byte*>(target), width, 1});
+      const Block source{static_cast<std::byte*>(const_cast<void*>(from)) + offset * int64_t{sizeof(float)},
+                         layout.depth_stride, layout.column_stride};
+      if (narrows(layout.arithmetic)) {
+        pack_narrowed(kernels, runs, source, columns, target, width);
+      } else {
+        copy_block(kernels, sizeof(float), layout.depth, columns, source,
+                   {reinterpret_cast<std::byte*>(target), width, 1});
+      }
     }
   }
 }
@@ -40,6 +78,7 @@ void multiply_panel(const Kernels& kernels, Arithmetic arithmetic, Tile tile, in
   const int64_t vectors = ceil_div(tile.columns, kernels.lanes);
   const auto* functions = kernels.tile[static_cast<size_t>(arithmetic)][vectors - 1];
   const int64_t tiles = ceil_div(rows, kTileRows);
+  tile.scaled = arithmetic == Arithmetic::kScaledI16Pairs;
   tile.prefetch = reinterpret_cast<uintptr_t>(upcoming);
   tile.prefetch_step = ceil_div(vectors * kernels.lanes * int64_t{sizeof(float)}, tiles);
   // Tiles of nearly equal height: a last one of a row or two would wait on latency.
@@ -58,25 +97,30 @@ void multiply_panel(const Kernels& kernels, Arithmetic arithmetic, Tile tile, in
 
 void multiply(const Kernels& kernels, const Product& product, Share rows, Share panels) {
   const Panels cut(kernels, product.columns);
-  const int64_t taps = product.patches != nullptr ? product.patches->taps() : 1;
-  const int64_t total_depth = taps * product.depth;
+  // To the microkernel, each run of each tap is a tap.
+  const Runs runs(product.arithmetic, product.depth);
+  const int64_t taps = product.patches != nullptr ? product.patches->taps() : runs.count;
+  const int64_t total_depth = taps * runs.pitch;
   // A pass takes several whole taps, or a part of one.
-  const int64_t most_taps = std::clamp<int64_t>(kBlockDepth / product.depth, 1, kTableSize / rows.size());
+  const int64_t most_taps = std::clamp<int64_t>(kBlockDepth / runs.words, 1, kTableSize / rows.size());
   const int64_t tap_groups = ceil_div(taps, most_taps);
-  const int64_t parts = ceil_div(product.depth, kBlockDepth);
+  const int64_t parts = ceil_div(runs.words, kBlockDepth);
 
   const float* table[kTableSize];
   for (int64_t pass = 0; pass < tap_groups * parts; ++pass) {
     const Share tap_group(taps, tap_groups, pass / parts);
-    const Share part(product.depth, parts, pass % parts);
+    const Share part(runs.words, parts, pass % parts);
     if (product.patches != nullptr) {
       product.patches->locate(product.a + part.begin, product.zeros, rows, tap_group, table, rows.size());
     } else {
-      for (int64_t r = rows.begin; r < rows.end; ++r)
-        table[r - rows.begin] = product.a + r * product.a_stride + part.begin;
+      const float** entry = table;
+      for (int64_t tap = tap_group.begin; tap < tap_group.end; ++tap) {
+        for (int64_t r = rows.begin; r < rows.end; ++r)
+          *entry++ = product.a + r * product.a_stride + tap * runs.pitch + part.begin;
+      }
     }
-    const int64_t done = tap_group.begin * product.depth + part.begin;
-    const int64_t done_after = done + tap_group.size() * part.size();
+    const int64_t done = tap_group.begin * runs.pitch + part.begin;
+    const int64_t done_after = parts == 1 ? tap_group.end * runs.pitch : done + part.size();
     const auto block_of = [&](int64_t panel, int64_t depth) {
       return product.b + cut.first_column(panel) * total_depth + (depth > 0 ? depth * cut.width(panel) : 0);
     };

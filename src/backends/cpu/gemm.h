@@ -33,9 +33,30 @@ class Panels {
   int64_t count_;
 };
 
+/// How `depth` floats are laid out for an arithmetic that narrows them: in equal runs of pairs, each with its scale.
+/// Under any other arithmetic they are one run, as they are.
+struct Runs {
+  Runs(Arithmetic arithmetic, int64_t depth);
+
+  int64_t size() const { return count * pitch; }
+  /// `out` takes `size()` words.
+  void narrow(const Kernels& kernels, const float* x, float* out) const;
+
+  Arithmetic arithmetic;
+  int64_t depth;
+  int64_t count = 1;
+  int64_t words;
+  int64_t pitch;
+};
+
+inline bool narrows(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kScaledI16Pairs || arithmetic == Arithmetic::kBF16Pairs;
+}
+
 /// A right operand of `taps * depth` rows, as it lies before packing. Sizes count 32-bit words.
 struct MatrixLayout {
   bool operator==(const MatrixLayout&) const = default;
+  int64_t packed_rows() const { return taps * Runs(arithmetic, depth).size(); }
 
   int64_t depth;
   int64_t columns;
@@ -43,19 +64,21 @@ struct MatrixLayout {
   int64_t column_stride;
   int64_t taps = 1;
   int64_t tap_stride = 0;
+  /// What the floats are packed for.
+  Arithmetic arithmetic = Arithmetic::kF32;
 };
 
 /// Packs some panels of `from`, which may be unaligned, into the matrix at `to`.
 void pack(const Kernels& kernels, const MatrixLayout& layout, const void* from, float* to, Share panels);
 
-/// `C = epilogue(A B)`, where B is packed.
+/// `C = epilogue(A B)`, where B is packed. Where the arithmetic narrows, each `depth` floats of A have become `Runs`.
 struct Product {
   Arithmetic arithmetic = Arithmetic::kF32;
   int64_t depth;
   int64_t columns;
   const float* a;
   int64_t a_stride = 0;
-  /// If set, row `i` of A is the `depth` words at each tap of pixel `i`, and `zeros` stands for the padding.
+  /// If set, row `i` of A is one run at each tap of pixel `i`, and `zeros` stands for the padding.
   const Patches* patches = nullptr;
   const float* zeros = nullptr;
   const float* b;

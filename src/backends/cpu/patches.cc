@@ -1,5 +1,7 @@
 #include "backends/cpu/patches.h"
 
+#include <utility>
+
 #include "base/memory.h"
 
 namespace strop::cpu {
@@ -22,6 +24,12 @@ Patches::Patches(const View& x, const Window& window)
     for (size_t i = 0; i < axes; ++i) tap.position[missing + i] = index[i] * window.dilations[i];
     tap.offset = offset_of(tap.position, input_strides_);
   } while (next_index(index, window.kernel));
+}
+
+void Patches::split_taps(int64_t count, int64_t pitch) {
+  for (const Tap& tap : std::exchange(taps_, {})) {
+    for (int64_t i = 0; i < count; ++i) taps_.push_back({tap.position, tap.offset + i * pitch});
+  }
 }
 
 void Patches::locate(const float* input, const float* padding, Share pixels, Share taps, const float** table,

@@ -19,6 +19,9 @@ class Patches {
   int64_t taps() const { return std::ssize(taps_); }
   int64_t pixels() const { return pixels_; }
 
+  /// Makes each tap into `count` taps that lie `pitch` apart within the pixel.
+  void split_taps(int64_t count, int64_t pitch);
+
   /// Sets `table[t * pitch + p]` for those taps and pixels, counted from the first of each, to the pixel in `input`, or
   /// to `padding` where the tap lies outside.
   void locate(const float* input, const float* padding, Share pixels, Share taps, const float** table,

@@ -311,6 +311,17 @@ View Planner::reshaped(const View& view, const Shape& shape) {
   return *arranged(view, view.order_for_reshape(shape)).reshaped(shape);
 }
 
+View Planner::derived(const View& view, int64_t axis, const std::function<View()>& make) {
+  for (auto [entry, last] = derived_.equal_range(view.buffer); entry != last; ++entry) {
+    const Derived& known = entry->second;
+    if (known.axis == axis && known.source.offset == view.offset && known.source.has_layout_of(view))
+      return known.result;
+  }
+  View result = make();
+  derived_.emplace(view.buffer, Derived{view, axis, result});
+  return result;
+}
+
 void Planner::emit(KernelInfo info, std::span<const uint32_t> buffers, StepFunction run) {
   plan_->add_step(std::move(info), buffers, std::move(run));
 }

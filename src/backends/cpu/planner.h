@@ -114,6 +114,8 @@ class Planner {
   /// `view` if it has a `row_stride` in that order, and otherwise a dense copy.
   View in_rows(const View& view, std::span<const int64_t> order);
   View reshaped(const View& view, const Shape& shape);
+  /// What `make` derives from a view along one axis. Readers that ask for the same share it.
+  View derived(const View& view, int64_t axis, const std::function<View()>& make);
 
   void emit(KernelInfo info, std::span<const uint32_t> buffers, StepFunction run);
   void emit(std::string_view kernel, std::initializer_list<uint32_t> buffers, StepFunction run);
@@ -144,6 +146,13 @@ class Planner {
   const UsageMap& usage_;
   std::unique_ptr<CpuPlan> plan_;
   std::vector<Operand> operands_;
+
+  struct Derived {
+    View source;
+    int64_t axis;
+    View result;
+  };
+  std::unordered_multimap<uint32_t, Derived> derived_;
 
   const Node* node_ = nullptr;
   std::vector<const Fact*> facts_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/planner.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 namespace strop::cpu {
@@ -22,6 +23,19 @@ void Matrices::pack(const Kernels& kernels, ThreadPool& pool, const void* from, 
                 to + matrix * size, Share(panels, panels, unit % panels));
     }
   });
+}
+
+Arithmetic Weights::arithmetic_for(const Node& node, const MatrixLayout& layout) const {
+  if (!narrows(device_.arithmetic)) return Arithmetic::kF32;
+  // Cycles for each row of the left operand, measured on Zen 5.
+  const auto vectors = static_cast<double>(layout.taps * ceil_div(layout.columns, kernels().lanes));
+  const auto depth = static_cast<double>(layout.depth);
+  const double saved = vectors * depth / 4;
+  const double spent =
+      0.25 * depth + static_cast<double>(Runs(device_.arithmetic, layout.depth).count) * (60 + 2.5 * vectors);
+  if (saved > 1.5 * spent) return device_.arithmetic;
+  log(LogLevel::kInfo, "{} stays in f32: it is too small to gain", describe(node));
+  return Arithmetic::kF32;
 }
 
 bool Weights::can_pack(const Node& node, size_t index) {

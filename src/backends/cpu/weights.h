@@ -16,7 +16,7 @@ struct Matrices {
 
   /// The words that each takes once packed.
   int64_t packed_size(const Kernels& kernels) const {
-    return layout.taps * layout.depth * Panels(kernels, layout.columns).padded_columns();
+    return layout.packed_rows() * Panels(kernels, layout.columns).padded_columns();
   }
   void pack(const Kernels& kernels, ThreadPool& pool, const void* from, float* to) const;
 
@@ -34,6 +34,9 @@ class Weights {
 
   const Kernels& kernels() const { return device_.kernels; }
   ThreadPool& pool() const { return device_.pool; }
+
+  /// The arithmetic for a node's product with constant weights: the back end's, unless it would not pay there.
+  Arithmetic arithmetic_for(const Node& node, const MatrixLayout& layout) const;
 
   /// Whether input `index` is a float constant that `pack` can take.
   static bool can_pack(const Node& node, size_t index);

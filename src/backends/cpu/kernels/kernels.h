@@ -42,13 +42,20 @@ struct Epilogue {
 inline constexpr int kTileRows = 6;
 inline constexpr int kMaxPanelVectors = 4;
 inline constexpr int kMaxLanes = 16;
+/// The most pairs that share a scale. The error of int16 grows as the square root of it.
+inline constexpr int64_t kLongestNarrowRun = 192;
 
 /// What a 32-bit lane of the microkernel's operands holds.
 enum class Arithmetic : uint8_t {
   kF32,
   /// Two int16, whose products add to an int32 sum. It takes no epilogue.
   kI16Pairs,
+  /// Likewise, but each run of A and of B is followed by its f32 scale, and the scaled sums are f32.
+  kScaledI16Pairs,
+  /// Two bf16, whose products add to an f32 sum.
+  kBF16Pairs,
 };
+inline constexpr size_t kArithmetics = 4;
 
 /// A few rows of `C = A B`, for one panel of columns.
 struct Tile {
@@ -62,6 +69,8 @@ struct Tile {
   float* c;
   int64_t c_stride;
   int columns;
+  /// For `kScaledI16Pairs`: each run is followed by one more word of A and one more row of B.
+  bool scaled;
   /// Adds to what C holds, in place of the bias.
   bool accumulate;
   /// False while more of the sum is to come.
@@ -126,8 +135,11 @@ struct Kernels {
   /// The widest panel that leaves the accumulators in registers.
   int panel_vectors;
 
-  /// By arithmetic, vectors - 1 and rows - 1.
-  void (*tile[2][kMaxPanelVectors][kTileRows])(const Tile&);
+  /// By arithmetic, vectors - 1 and rows - 1. Those for bf16 are null without instructions for it.
+  void (*tile[kArithmetics][kMaxPanelVectors][kTileRows])(const Tile&);
+  /// Rounds `count` floats to `words` pairs of a narrow arithmetic, padded with zeros, and appends the scale if it has
+  /// one.
+  void (*narrow)(Arithmetic arithmetic, const float* x, int64_t count, float* out, int64_t words);
   /// Runs `steps` rounds of independent multiply-adds, and returns the FLOPs done.
   double (*multiply_add_loop)(int64_t steps);
 

@@ -180,7 +180,48 @@ float exponentiate(const float* x, float scale, const float* mask, float* out, i
   });
 }
 
+/// Stores `code(x)`, which fits 16 bits, for each of `count` floats, and zeros up to `words` pairs.
+template <typename Code>
+HWY_INLINE void store_pairs(const float* x, int64_t count, float* out, int64_t words, const Code& code) {
+  const hn::Rebind<int16_t, F32> halves;
+  auto* const bytes = reinterpret_cast<std::byte*>(out);
+  for_each_vector(count, [&](int64_t i, auto access) STROP_LAMBDA {
+    int16_t codes[kLanes];
+    hn::StoreU(hn::DemoteTo(halves, code(access.load(x + i))), halves, codes);
+    std::memcpy(bytes + 2 * i, codes, std::is_same_v<decltype(access), Whole> ? sizeof codes : 2 * (count - i));
+  });
+  if (count < 2 * words) std::memset(bytes + 2 * count, 0, 2 * (2 * words - count));
+}
+
+void narrow(Arithmetic arithmetic, const float* x, int64_t count, float* out, int64_t words) {
+  if (arithmetic == Arithmetic::kBF16Pairs) {
+    return store_pairs(x, count, out, words, [](Vec v) STROP_LAMBDA {
+      const auto bits = hn::BitCast(I32(), hn::IfThenElse(hn::IsNaN(v), splat(NAN), v));
+      return hn::ShiftRight<16>(bits + hn::Set(I32(), 0x7FFF) + hn::And(hn::ShiftRight<16>(bits), hn::Set(I32(), 1)));
+    });
+  }
+  // By Cauchy-Schwarz, two runs of this norm have a dot product that fits int32, with room for their rounding.
+  constexpr float kNorm = 46'000;
+  Vec peaks = zero();
+  const float squares = sum(count, [&](int64_t i, auto access) STROP_LAMBDA {
+    const Vec v = access.load(x + i);
+    peaks = hn::Max(peaks, hn::Abs(v));
+    return v * v;
+  });
+  const float peak = hn::GetLane(hn::MaxOfLanes(F32(), peaks));
+  // Where squares overflow or vanish, the peak bounds the norm.
+  const float relative_norm =
+      peak > 1e-15F && peak < 1e15F ? std::sqrt(squares) / peak : std::sqrt(static_cast<float>(count));
+  const float scale = peak * std::max(relative_norm / kNorm, 1.0F / INT16_MAX);
+  const bool is_finite = std::isfinite(peak) && !std::isnan(squares);
+  const bool has_codes = is_finite && std::isnormal(scale);
+  const Vec factor = splat(has_codes ? 1 / scale : 0);
+  store_pairs(x, has_codes ? count : 0, out, words, [=](Vec v) STROP_LAMBDA { return hn::NearestInt(v * factor); });
+  out[words] = has_codes ? scale : is_finite ? 0 : NAN;
+}
+
 void fill_rows(Kernels& kernels) {
+  kernels.narrow = narrow;
   kernels.transpose = transpose;
   kernels.spread = spread;
   kernels.blend = blend;

@@ -15,12 +15,28 @@ namespace {
 // Six rows of four vectors take 24 of 32 registers, and six rows of two take 12 of 16.
 constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
-/// `sum + a * b`, on lanes that hold what `kArithmetic` says.
-template <Arithmetic kArithmetic>
+#if HWY_TARGET == HWY_AVX3
+// Highway's targets do not follow these two extensions, so they are checked here and used through inline assembly.
+constexpr bool kMayHaveDotProducts = true;
+bool has_integer_dot_product() { return __builtin_cpu_supports("avx512vnni"); }
+bool has_bf16_dot_product() { return __builtin_cpu_supports("avx512bf16"); }
+#else
+constexpr bool kMayHaveDotProducts = false;
+[[maybe_unused]] bool has_integer_dot_product() { return false; }
+[[maybe_unused]] bool has_bf16_dot_product() { return false; }
+#endif
+
+/// How lanes are multiplied and added.
+enum class Step { kFloat, kPairs, kPairsInOne, kBF16 };
+
+template <Step kStep>
 HWY_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
-  if constexpr (kArithmetic == Arithmetic::kF32) {
-    return hn::MulAdd(a, b, sum);
-  } else {
+  if constexpr (kStep == Step::kFloat) sum = hn::MulAdd(a, b, sum);
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (kStep == Step::kPairsInOne) asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  if constexpr (kStep == Step::kBF16) asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#endif
+  if constexpr (kStep == Step::kPairs) {
     const auto x = hn::BitCast(I32(), a);
     const auto y = hn::BitCast(I32(), b);
 #if HWY_TARGET == HWY_SCALAR
@@ -33,19 +49,17 @@ HWY_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
         hn::ReorderWidenMulAccumulate(I32(), hn::BitCast(halves, x), hn::BitCast(halves, y), hn::Zero(I32()), odd);
     const auto products = hn::RearrangeToOddPlusEven(even, odd);
 #endif
-    return hn::BitCast(F32(), hn::BitCast(I32(), sum) + products);
-  }
-}
-
-/// An empty statement that needs `v` in a vector register. Without it, GCC copies and spills integer accumulators.
-HWY_INLINE void keep_in_register([[maybe_unused]] Vec& v) {
+    sum = hn::BitCast(F32(), hn::BitCast(I32(), sum) + products);
 #if HWY_TARGET <= HWY_SSE4
-  asm("" : "+v"(v.raw));
+    asm("" : "+v"(sum.raw));  // Without this, GCC copies and spills integer accumulators.
 #endif
+  }
+  return sum;
 }
 
-template <Arithmetic kArithmetic, int kVectors, int kRows>
+template <Step kStep, int kVectors, int kRows>
 void tile(const Tile& t) {
+  const bool scaled = (kStep == Step::kPairs || kStep == Step::kPairsInOne) && t.scaled;
   const Part tail(t.columns - (kVectors - 1) * kLanes);
   const auto load = [&](const float* row, int j) STROP_LAMBDA {
     return j + 1 < kVectors ? Whole().load(row + j * kLanes) : tail.load(row + j * kLanes);
@@ -75,20 +89,34 @@ void tile(const Tile& t) {
     const float* a[kRows];
     STROP_UNROLL
     for (int i = 0; i < kRows; ++i) a[i] = t.rows[tap * t.row_pitch + i];
+    // While integer sums fill the registers, the float ones wait in memory.
+    alignas(64) float waiting[kRows][kVectors][kLanes];
+    if (scaled) {
+      for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA {
+        Whole().store(sum, waiting[i][j]);
+        sum = zero();
+      });
+      asm("" : : "r"(waiting) : "memory");
+    }
     for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes, prefetch += prefetch_step) {
       __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
       Vec weights[kVectors];
       STROP_UNROLL
       for (int j = 0; j < kVectors; ++j) weights[j] = Whole().load(b + j * kLanes);
+      for_each_sum([&](int i, int j, Vec& sum)
+                       STROP_LAMBDA { sum = multiply_add<kStep>(splat(a[i][k]), weights[j], sum); });
+    }
+    if (scaled) {
       for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA {
-        sum = multiply_add<kArithmetic>(splat(a[i][k]), weights[j], sum);
-        if constexpr (kArithmetic != Arithmetic::kF32) keep_in_register(sum);
+        const Vec product = hn::ConvertTo(F32(), hn::BitCast(I32(), sum)) * Whole().load(b + j * kLanes);
+        sum = hn::MulAdd(product, splat(a[i][depth]), Whole().load(waiting[i][j]));
       });
+      b += kVectors * kLanes;
     }
   }
 
   const InRegisters quick(t.epilogue);
-  if (kArithmetic == Arithmetic::kF32 && t.last && quick.complete) {
+  if (t.last && quick.complete) {
     if (const float* residual = t.epilogue.residual) {
       for_each_sum([&](int i, int j, Vec& sum)
                        STROP_LAMBDA { sum = sum + load(residual + i * t.epilogue.residual_stride, j); });
@@ -120,14 +148,13 @@ double multiply_add_loop(int64_t steps) {
   return 2.0 * kChains * kLanes * static_cast<double>(steps);
 }
 
-template <int kIndex = 0>
-void list_tiles(Kernels& kernels) {
+template <Step kStep, int kIndex = 0>
+void list_tiles(Kernels& kernels, Arithmetic arithmetic) {
   constexpr int kVectors = kIndex / kTileRows + 1;
   constexpr int kRows = kIndex % kTileRows + 1;
-  if constexpr (kVectors <= kPanelVectors) {
-    kernels.tile[0][kVectors - 1][kRows - 1] = tile<Arithmetic::kF32, kVectors, kRows>;
-    kernels.tile[1][kVectors - 1][kRows - 1] = tile<Arithmetic::kI16Pairs, kVectors, kRows>;
-    list_tiles<kIndex + 1>(kernels);
+  if constexpr (kVectors <= kPanelVectors && (kStep <= Step::kPairs || kMayHaveDotProducts)) {
+    kernels.tile[static_cast<size_t>(arithmetic)][kVectors - 1][kRows - 1] = tile<kStep, kVectors, kRows>;
+    list_tiles<kStep, kIndex + 1>(kernels, arithmetic);
   }
 }
 
@@ -135,7 +162,12 @@ void fill_tiles(Kernels& kernels) {
   kernels.lanes = kLanes;
   kernels.panel_vectors = kPanelVectors;
   kernels.multiply_add_loop = multiply_add_loop;
-  list_tiles(kernels);
+  list_tiles<Step::kFloat>(kernels, Arithmetic::kF32);
+  for (const Arithmetic pairs : {Arithmetic::kI16Pairs, Arithmetic::kScaledI16Pairs}) {
+    has_integer_dot_product() ? list_tiles<Step::kPairsInOne>(kernels, pairs)
+                              : list_tiles<Step::kPairs>(kernels, pairs);
+  }
+  if (has_bf16_dot_product()) list_tiles<Step::kBF16>(kernels, Arithmetic::kBF16Pairs);
 }
 
 }  // namespace

@@ -59,15 +59,16 @@ void merge_last_taps(Planner& p, Convolution& conv) {
 Products direct_products(Planner& p, Convolution conv, int64_t groups, RightOperand weights) {
   const Window& window = conv.window;
   const Ints order = channels_last(conv.x.rank());
-  const bool has_short_taps =
-      groups == 1 && conv.x.shape[1] < kShortTap && window.kernel.back() > 1 && window.dilations.back() == 1;
+  const int64_t channels = conv.x.shape[1];
+  const bool has_short_taps = !narrows(weights.arithmetic) && groups == 1 && conv.x.shape[1] < kShortTap &&
+                              window.kernel.back() > 1 && window.dilations.back() == 1;
   if (has_short_taps) {
     merge_last_taps(p, conv);
   } else {
-    conv.x = p.in_rows(conv.x, order);
+    conv.x = left_operand(p, conv.x, order, weights.arithmetic);
   }
   Products products{.rows = conv.x.shape[0] * element_count(window.output),
-                    .depth = conv.x.shape[1] / groups,
+                    .depth = (has_short_taps ? conv.x.shape[1] : channels) / groups,
                     .columns = conv.outputs / groups,
                     .a = conv.x.address(),
                     .b = weights};
@@ -75,7 +76,9 @@ Products direct_products(Planner& p, Convolution conv, int64_t groups, RightOper
     products.a_stride = *conv.x.row_stride(order);
   } else {
     products.patches.emplace(conv.x, window);
-    products.zeros = p.constant(Tensor::zeros(DType::kF32, {products.depth})).address();
+    const Runs runs(weights.arithmetic, products.depth);
+    products.patches->split_taps(runs.count, runs.pitch);
+    products.zeros = p.constant(Tensor::zeros(DType::kF32, {runs.pitch})).address();
   }
   const int64_t packed_size =
       element_count(window.kernel) * products.depth * Panels(p.kernels(), products.columns).padded_columns();
@@ -85,7 +88,31 @@ Products direct_products(Planner& p, Convolution conv, int64_t groups, RightOper
   return products;
 }
 
-bool lower_convolution(Planner& p, const Conv& op, Weights& store, const float* packed) {
+/// Whether some size of input could take Winograd's method, which starts from f32 weights.
+bool suits_winograd(const Conv& op, const Shape& weights) {
+  const auto is_one = [](const Ints& list) { return list.empty() || list == Ints{1, 1}; };
+  return weights.size() == 4 && weights[1] >= kShortTap && weights[2] == 3 && weights[3] == 3 && op.groups == 1 &&
+         is_one(op.attributes.strides) && is_one(op.attributes.dilations);
+}
+
+/// Packed f32 weights, packed again for an arithmetic that narrows them.
+RightOperand narrowed(Weights& store, const float* packed, MatrixLayout layout, Arithmetic arithmetic) {
+  layout.arithmetic = arithmetic;
+  const Panels panels(store.kernels(), layout.columns);
+  const auto make = [&](float* to) {
+    store.pool().run(panels.count(), [&](int64_t panel, int) {
+      const int64_t first = panels.first_column(panel);
+      const int64_t width = panels.width(panel);
+      pack(store.kernels(),
+           {layout.depth, panels.columns(panel), width, 1, layout.taps, layout.depth * width, arithmetic},
+           packed + first * layout.taps * layout.depth, to + first * layout.packed_rows(), Share(1, 1, 0));
+    });
+  };
+  return {.packed = store.variant(packed, 0, layout.packed_rows() * panels.padded_columns(), make),
+          .arithmetic = arithmetic};
+}
+
+bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand weights) {
   const Shape shape = p.shape(p.input(1));
   if (!is_supported(shape, op.groups) || !p.is_float(p.input(1))) return false;
   Convolution conv{p.view(p.input(0)), op.window(p.shape(p.input(0)), shape), shape[0], bias_of(p, 2)};
@@ -95,12 +122,14 @@ bool lower_convolution(Planner& p, const Conv& op, Weights& store, const float* 
     lower_depthwise(p, conv, p.view(p.input(1)));
     return true;
   }
-  if (packed != nullptr && op.groups == 1 && shape[1] >= kShortTap) {
+  if (weights.packed != nullptr && suits_winograd(op, shape)) {
+    const MatrixLayout layout{.depth = shape[1], .columns = shape[0], .taps = 9};
+    const Arithmetic direct = store.arithmetic_for(p.node(), layout);
     conv.x = p.in_rows(conv.x, order);
-    if (lower_winograd(p, conv, store, packed)) return true;
+    if (lower_winograd(p, conv, store, weights.packed, direct)) return true;
+    if (narrows(direct)) weights = narrowed(store, weights.packed, layout, direct);
   }
-  RightOperand weights{packed};
-  if (packed == nullptr) {
+  if (weights.packed == nullptr) {
     weights = pack_at_run_time(p, p.arranged(p.view(p.input(1)), row_major(shape.size())),
                                matrices_of(shape[0], shape[1], taps_of(shape), op.groups));
   }
@@ -133,9 +162,8 @@ Lowering find_integer_convolution(const Node& node, const Conv& op, Weights& sto
     if (packed == nullptr) {
       lower_depthwise(p, conv, p.constant(weights));
     } else {
-      Products products = direct_products(p, conv, op.groups, {packed});
-      if (in_pairs) products.arithmetic = Arithmetic::kI16Pairs;
-      defer_products(p, std::move(products), order, in_pairs ? "convolution-int16" : "convolution");
+      const RightOperand right{.packed = packed, .arithmetic = in_pairs ? Arithmetic::kI16Pairs : Arithmetic::kF32};
+      defer_products(p, direct_products(p, conv, op.groups, right), order, "convolution");
     }
     if (!in_pairs) {  // The kernel has written floats.
       View sums = p.stored(p.output());
@@ -152,11 +180,13 @@ Lowering find_convolution(const Node& node, Weights& weights) {
   if (const auto* op = node.as<ConvInteger>()) return find_integer_convolution(node, op->conv, weights);
   const auto* op = node.as<Conv>();
   if (op == nullptr) return {};
-  const float* packed = nullptr;
+  RightOperand packed;
   if (Weights::can_pack(node, 1)) {
     const Shape shape = node.input(1)->fact.value.shape();
     if (is_supported(shape, op->groups) && !is_depthwise(shape, op->groups)) {
-      packed = weights.pack(node, 1, matrices_of(shape[0], shape[1], taps_of(shape), op->groups));
+      const Matrices matrices = matrices_of(shape[0], shape[1], taps_of(shape), op->groups);
+      packed = suits_winograd(*op, shape) ? RightOperand{weights.pack(node, 1, matrices)}
+                                          : pack_weights(weights, node, matrices);
     }
   }
   return [op, &weights, packed](Planner& p) { return lower_convolution(p, *op, weights, packed); };

@@ -15,8 +15,9 @@ struct Convolution {
 /// `weights` are `[channels, 1, kernel...]`, with one or two spatial axes.
 void lower_depthwise(Planner& planner, const Convolution& conv, const View& weights);
 
-/// Lowers a convolution without groups by Winograd's method, if it applies and is expected to be faster. `packed` are
-/// the weights for the direct method.
-bool lower_winograd(Planner& planner, const Convolution& conv, Weights& weights, const float* packed);
+/// Lowers a plain 3x3 convolution by Winograd's method, if that is expected to beat the direct one in the arithmetic
+/// `direct`. `packed` are the f32 weights for the direct method.
+bool lower_winograd(Planner& planner, const Convolution& conv, Weights& weights, const float* packed,
+                    Arithmetic direct);
 
 }  // namespace strop::cpu

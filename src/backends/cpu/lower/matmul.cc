@@ -17,9 +17,9 @@ Matrices matrix_of(const Shape& shape, const Ints& strides, bool transposed = fa
 /// Every row of `a` meets the same matrix, so the rows may stay in whatever order they lie in.
 std::pair<Products, Ints> rows_times_matrix(Planner& p, View a, RightOperand b, int64_t columns) {
   const Ints order = with_innermost(a.order(), {std::ssize(a.shape) - 1});
-  a = p.in_rows(a, order);
   const int64_t depth = a.shape.back();
-  return {{.rows = a.size() / depth,
+  a = left_operand(p, a, order, b.arithmetic);
+  return {{.rows = a.size() / a.shape.back(),
            .depth = depth,
            .columns = columns,
            .a = a.address(),
@@ -66,15 +66,14 @@ void lower_batched(Planner& p, View a, View b) {
   }
 }
 
-bool lower_matmul(Planner& p, const float* packed) {
+bool lower_matmul(Planner& p, RightOperand right) {
   if (!p.is_float(p.input(0))) return false;
   const View a = p.view(p.input(0));
   if (p.fact(p.input(1)).rank() != 2) {
     lower_batched(p, a, p.view(p.input(1)));
     return true;
   }
-  RightOperand right{packed};
-  if (packed == nullptr) {
+  if (right.packed == nullptr) {
     const View b = p.view(p.input(1));
     right = pack_at_run_time(p, b, matrix_of(b.shape, b.strides));
   }
@@ -83,11 +82,10 @@ bool lower_matmul(Planner& p, const float* packed) {
   return true;
 }
 
-bool lower_gemm(Planner& p, const Gemm& op, const float* packed) {
+bool lower_gemm(Planner& p, const Gemm& op, RightOperand right) {
   if (!p.is_float(p.input(0))) return false;
   const View a = p.view(p.input(0));
-  RightOperand right{packed};
-  if (packed == nullptr) {
+  if (right.packed == nullptr) {
     const View b = p.view(p.input(1));
     right = pack_at_run_time(p, b, matrix_of(b.shape, b.strides, op.transpose_b));
   }
@@ -128,18 +126,18 @@ Lowering find_integer_product(const Node& node, Weights& weights) {
     if (element_count(zero_point_shape) == 1) zero_point_shape.clear();
     if (zero_point_shape.size() == 1) zero_point_shape.push_back(1);
     const Ints order = row_major(p.fact(p.input(0)).rank());
-    Products products =
-        rows_times_matrix(p, centred_input(p, zero_point_shape, DType::kI16, order), {packed}, columns).first;
-    products.arithmetic = Arithmetic::kI16Pairs;
-    defer_products(p, std::move(products), order, "gemm-int16");
+    Products products = rows_times_matrix(p, centred_input(p, zero_point_shape, DType::kI16, order),
+                                          {.packed = packed, .arithmetic = Arithmetic::kI16Pairs}, columns)
+                            .first;
+    defer_products(p, std::move(products), order, "gemm");
     return true;
   };
 }
 
-const float* pack_matrix(const Node& node, Weights& weights, bool transposed) {
-  if (!Weights::can_pack(node, 1) || node.input(1)->fact.rank() != 2) return nullptr;
+RightOperand pack_matrix(const Node& node, Weights& weights, bool transposed) {
+  if (!Weights::can_pack(node, 1) || node.input(1)->fact.rank() != 2) return {};
   const Shape shape = node.input(1)->fact.value.shape();
-  return weights.pack(node, 1, matrix_of(shape, dense_strides(shape), transposed));
+  return pack_weights(weights, node, matrix_of(shape, dense_strides(shape), transposed));
 }
 
 }  // namespace

@@ -9,14 +9,15 @@ std::vector<uint32_t> Products::buffers() const {
 }
 
 StepFunction Products::step(const Destination& destination, const Planner& planner) const {
+  const Runs runs(b.arithmetic, depth);
   const Tiling tiling(planner.kernels(), planner.threads(), std::ssize(items), rows,
-                      depth * (patches ? patches->taps() : 1), columns);
+                      runs.pitch * (patches ? patches->taps() : runs.count), columns);
   return [self = *this, destination, tiling](const Frame& frame) {
     frame.pool.run(tiling.tasks(), [&](int64_t task, int) {
       tiling.for_each(task, [&](int64_t index, Share row_share, Share panels) {
         const Item& item = self.items[index];
         multiply(frame.kernels,
-                 {.arithmetic = self.arithmetic,
+                 {.arithmetic = self.b.arithmetic,
                   .depth = self.depth,
                   .columns = self.columns,
                   .a = frame.at(self.a) + item.a,
@@ -44,10 +45,43 @@ RightOperand pack_at_run_time(Planner& planner, const View& source, const Matric
   return {.temporary = packed.address()};
 }
 
+RightOperand pack_weights(Weights& weights, const Node& node, Matrices matrices) {
+  if (matrices.offsets.size() == 1) matrices.layout.arithmetic = weights.arithmetic_for(node, matrices.layout);
+  return {.packed = weights.pack(node, 1, matrices), .arithmetic = matrices.layout.arithmetic};
+}
+
+View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic arithmetic) {
+  View rows = planner.in_rows(x, order);
+  if (!narrows(arithmetic)) return rows;
+  // Queries, keys and values are products with the same rows.
+  return planner.derived(rows, order.back(), [&] {
+    const Runs runs(arithmetic, x.shape[order.back()]);
+    Shape shape = x.shape;
+    shape[order.back()] = runs.size();
+    View narrowed = planner.allocate(DType::kF32, shape, order);
+    const int64_t count = x.size() / runs.depth;
+    const int64_t tasks =
+        planner.tasks(count, static_cast<double>(count) * static_cast<double>(60 * runs.count + runs.depth / 4));
+    const uint32_t buffers[] = {rows.buffer, narrowed.buffer};
+    planner.emit(
+        planner.movement_info("narrow", narrowed), buffers,
+        [=, from = rows.address(), stride = *rows.row_stride(order), to = narrowed.address()](const Frame& frame) {
+          frame.pool.run(tasks, [&](int64_t task, int) {
+            const Share share(count, tasks, task);
+            for (int64_t r = share.begin; r < share.end; ++r)
+              runs.narrow(frame.kernels, frame.at(from) + r * stride, frame.at(to) + r * runs.size());
+          });
+        });
+    return narrowed;
+  });
+}
+
 void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
                     std::optional<Address> bias) {
   std::vector<uint32_t> buffers = products.buffers();
-  planner.defer(order, kernel, bias, std::move(buffers),
+  constexpr std::array<std::string_view, kArithmetics> kSuffixes = {"", "-int16", "-i16", "-bf16"};
+  const std::string name = fmt::format("{}{}", kernel, kSuffixes[static_cast<size_t>(products.b.arithmetic)]);
+  planner.defer(order, name, bias, std::move(buffers),
                 [products = std::move(products), &planner](const Destination& destination) {
                   return products.step(destination, planner);
                 });

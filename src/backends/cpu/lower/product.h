@@ -11,6 +11,7 @@ struct RightOperand {
 
   const float* packed = nullptr;
   Address temporary;
+  Arithmetic arithmetic = Arithmetic::kF32;
 };
 
 /// A batch of products of one size, with their addresses still relative to a run's buffers.
@@ -26,7 +27,6 @@ struct Products {
   std::vector<uint32_t> buffers() const;
   StepFunction step(const Destination& destination, const Planner& planner) const;
 
-  Arithmetic arithmetic = Arithmetic::kF32;
   int64_t rows;
   int64_t depth;
   int64_t columns;
@@ -40,6 +40,12 @@ struct Products {
 
 /// Adds a step that packs `source`, which `matrices` describe.
 RightOperand pack_at_run_time(Planner& planner, const View& source, const Matrices& matrices);
+
+/// Packs a node's constant weights, for the arithmetic that suits them.
+RightOperand pack_weights(Weights& weights, const Node& node, Matrices matrices);
+/// `x` as the left operand for `arithmetic`. Where that narrows, each row along the last axis of `order` becomes
+/// `Runs`.
+View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic arithmetic);
 
 /// Defines the node's output as the products' results, with channels on the last axis of `order`.
 void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,

@@ -159,12 +159,10 @@ class Winograd {
 
 }  // namespace
 
-bool lower_winograd(Planner& p, const Convolution& conv, Weights& weights, const float* packed) {
-  const Window& window = conv.window;
-  if (window.kernel != Ints{3, 3} || window.strides != Ints{1, 1} || window.dilations != Ints{1, 1}) return false;
+bool lower_winograd(Planner& p, const Convolution& conv, Weights& weights, const float* packed, Arithmetic direct) {
   const int side = estimate(p, conv, 6) < estimate(p, conv, 4) ? 6 : 4;
-  // A small gain is not worth a second copy of the weights.
-  if (estimate(p, conv, side) > 0.8 * estimate(p, conv, 3)) return false;
+  // In f32, a small gain is not worth a second copy of the weights. Pairs take little more than half the time.
+  if (estimate(p, conv, side) > (narrows(direct) ? 0.6 : 0.8) * estimate(p, conv, 3)) return false;
 
   const int64_t channels = conv.x.shape[1];
   const Panels panels(p.kernels(), conv.outputs);
