@@ -41,6 +41,15 @@ class ThreadPool {
 struct Share {
   Share(int64_t total, int64_t parts, int64_t index) : begin(total * index / parts), end(total * (index + 1) / parts) {}
   int64_t size() const { return end - begin; }
+  /// Cuts this range in the same way.
+  Share part(int64_t parts, int64_t index) const {
+    return between(begin + size() * index / parts, begin + size() * (index + 1) / parts);
+  }
+  static Share between(int64_t begin, int64_t end) {
+    Share share(end, 1, 0);
+    share.begin = begin;
+    return share;
+  }
 
   int64_t begin;
   int64_t end;

@@ -96,6 +96,10 @@ void multiply_panel(const Kernels& kernels, Arithmetic arithmetic, Tile tile, in
 }
 
 void multiply(const Kernels& kernels, const Product& product, Share rows, Share panels) {
+  if (const int64_t blocks = ceil_div(rows.size(), kBlockRows); blocks > 1) {
+    for (int64_t block = 0; block < blocks; ++block) multiply(kernels, product, rows.part(blocks, block), panels);
+    return;
+  }
   const Panels cut(kernels, product.columns);
   // To the microkernel, each run of each tap is a tap.
   const Runs runs(product.arithmetic, product.depth);
@@ -131,7 +135,7 @@ void multiply(const Kernels& kernels, const Product& product, Share rows, Share 
                 .taps = tap_group.size(),
                 .depth = part.size(),
                 .b = block_of(panel, done),
-                .c = product.c + rows.begin * product.c_stride + column,
+                .c = product.c + (rows.begin - product.first_row) * product.c_stride + (column - product.first_column),
                 .c_stride = product.c_stride,
                 .columns = static_cast<int>(cut.columns(panel)),
                 .accumulate = done > 0,

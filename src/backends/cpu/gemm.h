@@ -85,6 +85,9 @@ struct Product {
   float* c;
   int64_t c_stride;
   Epilogue epilogue{};
+  /// The row and column of the result that `c` points at, for a caller that keeps only a part of it.
+  int64_t first_row = 0;
+  int64_t first_column = 0;
 };
 
 /// Computes those rows and panels, on this thread.

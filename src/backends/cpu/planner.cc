@@ -268,13 +268,14 @@ void Planner::define(const Value* value, Expr expression) {
   if (value != nullptr) operand(value).expression = std::move(expression);
 }
 
-void Planner::defer(const Ints& order, std::string_view kernel, std::optional<Address> bias,
-                    std::vector<uint32_t> buffers, std::function<StepFunction(const Destination&)> make_step) {
+Producer& Planner::defer(const Ints& order, std::string_view kernel, std::optional<Address> bias,
+                         std::vector<uint32_t> buffers, std::function<StepFunction(const Destination&)> make_step) {
   const View out = allocate(working_type(fact(output()).dtype), shape(output()), order);
   const int64_t channels = order.empty() ? 1 : out.shape[order.back()];
   const Destination destination{.output = out.address(), .channels = channels, .row_stride = channels, .bias = bias};
   define(output(), out,
          std::make_shared<Producer>(Producer{info(kernel), destination, std::move(buffers), std::move(make_step)}));
+  return *operand(output()).producer;
 }
 
 View Planner::allocate(DType dtype, Shape shape, std::span<const int64_t> order) {

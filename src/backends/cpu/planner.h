@@ -9,6 +9,7 @@ namespace strop::cpu {
 
 class Planner;
 struct Expression;
+struct Products;
 using Expr = std::shared_ptr<const Expression>;
 
 /// Adds a node's fast kernels to a plan. It returns false, having added nothing, on operands that they cannot take.
@@ -38,6 +39,8 @@ struct Producer {
   /// Apart from those of the destination.
   std::vector<uint32_t> buffers;
   std::function<StepFunction(const Destination&)> make_step;
+  /// Set for a plain product, which its reader may run itself, a part at a time.
+  std::shared_ptr<const Products> products;
 };
 
 /// What a region's shape-independent analysis knows of one value.
@@ -101,8 +104,8 @@ class Planner {
   void define(const Value* value, View view, std::shared_ptr<Producer> producer = nullptr);
   void define(const Value* value, Expr expression);
   /// Defines the node's output as a producer of dense rows, whose channels are the last axis of `order`.
-  void defer(const Ints& order, std::string_view kernel, std::optional<Address> bias, std::vector<uint32_t> buffers,
-             std::function<StepFunction(const Destination&)> make_step);
+  Producer& defer(const Ints& order, std::string_view kernel, std::optional<Address> bias,
+                  std::vector<uint32_t> buffers, std::function<StepFunction(const Destination&)> make_step);
 
   View allocate(DType dtype, Shape shape, std::span<const int64_t> order);
   /// A vector of floats.

@@ -20,7 +20,7 @@ void Matrices::pack(const Kernels& kernels, ThreadPool& pool, const void* from, 
     for (int64_t unit = share.begin; unit < share.end; ++unit) {
       const int64_t matrix = unit / panels;
       cpu::pack(kernels, layout, static_cast<const std::byte*>(from) + offsets[matrix] * int64_t{sizeof(float)},
-                to + matrix * size, Share(panels, panels, unit % panels));
+                to + matrix * size, Share::between(unit % panels, unit % panels + 1));
     }
   });
 }

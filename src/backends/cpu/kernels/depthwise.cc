@@ -32,7 +32,7 @@ HWY_INLINE void convolve(const DepthwiseRow& row, const InRegisters& quick, int6
   for (int64_t y = 0; y < row.kernel_rows; ++y) {
     const float* input = row.input + y * row.input_row_step + channel;
     if constexpr (kWidth == 0) {
-      for (int64_t k = 0; k < row.kernel_width; ++k, weight += row.channels) {
+      for (int64_t k = 0; k < row.kernel_width; ++k, weight += row.tap_stride) {
         const Vec w = access.load(weight);
         STROP_UNROLL
         for (int i = 0; i < kPixels; ++i) {
@@ -43,7 +43,7 @@ HWY_INLINE void convolve(const DepthwiseRow& row, const InRegisters& quick, int6
     } else {
       Vec weights[kWidth];
       STROP_UNROLL
-      for (int k = 0; k < kWidth; ++k, weight += row.channels) weights[k] = access.load(weight);
+      for (int k = 0; k < kWidth; ++k, weight += row.tap_stride) weights[k] = access.load(weight);
       // Each input pixel is loaded once, and goes to every output whose window holds it.
       int64_t offset = left * pixel_stride;
       STROP_UNROLL

@@ -85,9 +85,10 @@ struct Tile {
 
 /// One output row of a channels-last depthwise convolution.
 struct DepthwiseRow {
-  /// The first input row that the window covers, and the weights `[kernel_rows, kernel_width, channels]` from there.
+  /// The first input row that the window covers, and the weights from there, a tap at every `tap_stride`.
   const float* input;
   const float* weights;
+  int64_t tap_stride;
   int64_t kernel_rows;
   int64_t input_row_step;
   int64_t input_pixel_stride;

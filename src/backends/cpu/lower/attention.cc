@@ -82,9 +82,9 @@ struct Attention {
 
     const int64_t blocks = ceil_div(queries.size(), kBlockQueries);
     for (int64_t i = 0; i < blocks; ++i) {
-      const Share block(queries.size(), blocks, i);
+      const Share block = queries.part(blocks, i);
       const Share rows(block.size(), 1, 0);
-      const int64_t first = queries.begin + block.begin;
+      const int64_t first = block.begin;
       multiply(kernels,
                {.depth = depth,
                 .columns = keys,

@@ -115,8 +115,10 @@ RightOperand narrowed(Weights& store, const float* packed, MatrixLayout layout, 
 bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand weights) {
   const Shape shape = p.shape(p.input(1));
   if (!is_supported(shape, op.groups) || !p.is_float(p.input(1))) return false;
-  Convolution conv{p.view(p.input(0)), op.window(p.shape(p.input(0)), shape), shape[0], bias_of(p, 2)};
+  Convolution conv{{}, op.window(p.shape(p.input(0)), shape), shape[0], bias_of(p, 2)};
   const Ints order = channels_last(shape.size());
+  if (is_depthwise(shape, op.groups) && lower_expanding_depthwise(p, conv, p.view(p.input(1)))) return true;
+  conv.x = p.view(p.input(0));
   if (is_depthwise(shape, op.groups)) {
     conv.x = p.in_rows(conv.x, order);
     lower_depthwise(p, conv, p.view(p.input(1)));

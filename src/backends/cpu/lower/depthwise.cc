@@ -3,58 +3,188 @@
 #include "backends/cpu/lower/convolution.h"
 
 namespace strop::cpu {
+namespace {
+
+// A strip of the expanded image should leave most of L2 to the input and the output.
+constexpr int64_t kStripBytes = 256 << 10;
+
+/// Runs the kernel down an image. With one spatial axis, the image has one row.
+class Depthwise {
+ public:
+  Depthwise(Planner& p, const Convolution& conv, const View& weights)
+      : weights_(p.arranged(weights, with_innermost(row_major(weights.rank()), {0})).address()) {
+    const Window& window = conv.window;
+    if (conv.x.rank() == 4) {
+      height_ = conv.x.shape[2];
+      kernel_height_ = window.kernel[0];
+      stride_ = window.strides[0];
+      dilation_ = window.dilations[0];
+      pad_ = window.pads_begin[0];
+      output_height_ = window.output[0];
+    }
+    row_ = {.tap_stride = conv.outputs,
+            .input_width = conv.x.shape.back(),
+            .kernel_width = window.kernel.back(),
+            .stride = window.strides.back(),
+            .dilation = window.dilations.back(),
+            .pad = window.pads_begin.back(),
+            .output_width = window.output.back()};
+  }
+
+  /// Some channels of one sample's rows from `first_row` on.
+  struct Image {
+    const float* data;
+    int64_t first_row;
+    int64_t row_stride;
+    int64_t pixel_stride;
+    Share channels;
+  };
+
+  uint32_t buffer() const { return weights_.buffer; }
+  int64_t output_height() const { return output_height_; }
+
+  /// The input rows that some output rows read.
+  Share rows_under(Share rows) const {
+    const int64_t end = (rows.end - 1) * stride_ - pad_ + (kernel_height_ - 1) * dilation_ + 1;
+    return Share::between(std::clamp<int64_t>(rows.begin * stride_ - pad_, 0, height_),
+                          std::clamp<int64_t>(end, 0, height_));
+  }
+
+  void run(const Frame& frame, const Image& image, int64_t sample, Share rows, const Destination& to) const {
+    DepthwiseRow row = row_;
+    row.input_row_step = image.row_stride * dilation_;
+    row.input_pixel_stride = image.pixel_stride;
+    row.output_pixel_stride = to.row_stride;
+    row.channels = image.channels.size();
+    for (int64_t y = rows.begin; y < rows.end; ++y) {
+      const int64_t top = y * stride_ - pad_;
+      const int64_t first = std::min(top < 0 ? ceil_div(-top, dilation_) : 0, kernel_height_);
+      const int64_t end = top < height_ ? std::min(ceil_div(height_ - top, dilation_), kernel_height_) : 0;
+      const int64_t pixel = (sample * output_height_ + y) * row.output_width;
+      row.kernel_rows = std::max<int64_t>(end - first, 0);
+      row.input = image.data + (end > first ? top + first * dilation_ - image.first_row : 0) * image.row_stride;
+      row.weights =
+          frame.at(weights_) + (end > first ? first : 0) * row.kernel_width * row.tap_stride + image.channels.begin;
+      row.output = to.output_at(frame, pixel, image.channels.begin);
+      row.epilogue = to.epilogue_at(frame, pixel, image.channels.begin);
+      frame.kernels.depthwise(row);
+    }
+  }
+
+ private:
+  Address weights_;
+  DepthwiseRow row_;
+  int64_t height_ = 1;
+  int64_t kernel_height_ = 1;
+  int64_t stride_ = 1;
+  int64_t dilation_ = 1;
+  int64_t pad_ = 0;
+  int64_t output_height_ = 1;
+};
+
+double cycles_of(const Planner& p, const Convolution& conv, const View& weights) {
+  return static_cast<double>(conv.x.shape[0] * element_count(conv.window.output)) *
+         static_cast<double>(weights.size()) / p.kernels().lanes;
+}
+
+}  // namespace
 
 void lower_depthwise(Planner& p, const Convolution& conv, const View& weights) {
+  const Depthwise depthwise(p, conv, weights);
   const View& x = conv.x;
-  const Window& window = conv.window;
-  const View taps = p.arranged(weights, with_innermost(row_major(weights.rank()), {0}));
-  // With one spatial axis, the image has one row.
-  const bool is_2d = x.rank() == 4;
-  const auto vertical = [&](const Ints& list, int64_t otherwise) { return is_2d ? list[0] : otherwise; };
-  const int64_t height = is_2d ? x.shape[2] : 1;
-  const int64_t kernel_height = vertical(window.kernel, 1);
-  const int64_t stride = vertical(window.strides, 1);
-  const int64_t dilation = vertical(window.dilations, 1);
-  const int64_t pad = vertical(window.pads_begin, 0);
-  const int64_t output_height = vertical(window.output, 1);
-  const int64_t input_row_stride = is_2d ? x.strides[2] : 0;
-  const int64_t sample_stride = x.strides[0];
-
-  const DepthwiseRow prototype{.input_row_step = input_row_stride * dilation,
-                               .input_pixel_stride = x.strides.back(),
-                               .input_width = x.shape.back(),
-                               .kernel_width = window.kernel.back(),
-                               .stride = window.strides.back(),
-                               .dilation = window.dilations.back(),
-                               .pad = window.pads_begin.back(),
-                               .output_width = window.output.back(),
-                               .channels = conv.outputs};
-  const int64_t rows = x.shape[0] * output_height;
-  const int64_t tasks = p.tasks(
-      rows, static_cast<double>(rows * prototype.output_width) * static_cast<double>(taps.size()) / p.kernels().lanes);
-
-  p.defer(channels_last(x.rank()), "depthwise", conv.bias, {x.buffer, taps.buffer},
-          [=, input = x.address(), kernel = taps.address()](const Destination& to) -> StepFunction {
+  const int64_t height = depthwise.output_height();
+  const int64_t rows = x.shape[0] * height;
+  const int64_t tasks = p.tasks(rows, cycles_of(p, conv, weights));
+  p.defer(channels_last(x.rank()), "depthwise", conv.bias, {x.buffer, depthwise.buffer()},
+          [=](const Destination& to) -> StepFunction {
             return [=](const Frame& frame) {
               frame.pool.run(tasks, [&](int64_t task, int) {
                 const Share share(rows, tasks, task);
-                DepthwiseRow row = prototype;
-                row.output_pixel_stride = to.row_stride;
-                for (int64_t r = share.begin; r < share.end; ++r) {
-                  const int64_t top = r % output_height * stride - pad;
-                  const int64_t first = std::min(top < 0 ? ceil_div(-top, dilation) : 0, kernel_height);
-                  const int64_t end = top < height ? std::min(ceil_div(height - top, dilation), kernel_height) : 0;
-                  row.kernel_rows = std::max<int64_t>(end - first, 0);
-                  row.input = frame.at(input) + r / output_height * sample_stride +
-                              (end > first ? top + first * dilation : 0) * input_row_stride;
-                  row.weights = frame.at(kernel) + first * row.kernel_width * row.channels;
-                  row.output = to.output_at(frame, r * row.output_width);
-                  row.epilogue = to.epilogue_at(frame, r * row.output_width);
-                  frame.kernels.depthwise(row);
+                for (int64_t sample = share.begin / height; sample * height < share.end; ++sample) {
+                  const Share own = Share::between(std::max<int64_t>(share.begin - sample * height, 0),
+                                                   std::min(share.end - sample * height, height));
+                  depthwise.run(frame,
+                                {frame.at(x.address()) + sample * x.strides[0], 0, x.strides[2], x.strides.back(),
+                                 Share(x.shape[1], 1, 0)},
+                                sample, own, to);
                 }
               });
             };
           });
+}
+
+bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights) {
+  const auto pending = p.pending(p.input(0));
+  const Producer* expansion = pending.first.get();
+  conv.x = pending.second;
+  if (expansion == nullptr || !expansion->products || expansion->products->items.size() != 1 || conv.x.rank() != 4 ||
+      expansion->destination.channels != conv.outputs || !conv.x.is_dense(channels_last(4))) {
+    return false;
+  }
+  const Depthwise depthwise(p, conv, weights);
+  const Panels panels(p.kernels(), conv.outputs);
+  const int64_t batch = conv.x.shape[0];
+  const int64_t height = conv.x.shape[2];
+  const int64_t width = conv.x.shape[3];
+  const int64_t row_size = width * panels.width(0);
+
+  // A unit is a band of one panel's channels. The rows that two bands share are computed twice.
+  int64_t bands =
+      std::min(ceil_div(height * row_size * int64_t{sizeof(float)}, kStripBytes), depthwise.output_height());
+  const auto units = [&] { return batch * bands * panels.count(); };
+  while (units() % p.threads() != 0 && units() < 4 * int64_t{p.threads()} && bands < depthwise.output_height()) ++bands;
+  int64_t tallest = 0;
+  int64_t computed = 0;
+  for (int64_t band = 0; band < bands; ++band) {
+    const int64_t rows = depthwise.rows_under(Share(depthwise.output_height(), bands, band)).size();
+    tallest = std::max(tallest, rows);
+    computed += rows;
+  }
+  if (4 * computed > 5 * height) return false;
+
+  const View scratch = p.allocate(DType::kF32, {p.threads(), tallest * row_size}, row_major(2));
+  std::vector<uint32_t> buffers = expansion->buffers;
+  buffers.insert(buffers.end(), {depthwise.buffer(), scratch.buffer});
+  for (const auto& address : {expansion->destination.bias, expansion->destination.residual}) {
+    if (address) buffers.push_back(address->buffer);
+  }
+  const int64_t count = units();
+  const int64_t tasks =
+      p.tasks(count, cycles_of(p, conv, weights) + expansion->info.cost.flops / (4 * p.kernels().lanes));
+  Destination between = expansion->destination;
+  between.output = scratch.address();
+
+  Producer& fused = p.defer(
+      channels_last(4), expansion->info.kernel + "+depthwise", conv.bias, std::move(buffers),
+      [=, products = expansion->products](const Destination& to) -> StepFunction {
+        return [=](const Frame& frame) {
+          frame.pool.run(tasks, [&](int64_t task, int thread) {
+            Product product = products->bind(frame, {}, between);
+            product.c += thread * scratch.strides[0];
+            const Share share(count, tasks, task);
+            for (int64_t unit = share.begin; unit < share.end; ++unit) {
+              const int64_t panel = unit % panels.count();
+              const int64_t sample = unit / panels.count() / bands;
+              const Share band(depthwise.output_height(), bands, unit / panels.count() % bands);
+              const Share rows = depthwise.rows_under(band);
+              product.c_stride = panels.width(panel);
+              product.first_row = (sample * height + rows.begin) * width;
+              product.first_column = panels.first_column(panel);
+              if (rows.size() > 0) {
+                multiply(frame.kernels, product,
+                         Share::between(product.first_row, product.first_row + rows.size() * width),
+                         Share::between(panel, panel + 1));
+              }
+              const Share channels = Share::between(product.first_column, product.first_column + panels.columns(panel));
+              depthwise.run(frame, {product.c, rows.begin, width * product.c_stride, product.c_stride, channels},
+                            sample, band, to);
+            }
+          });
+        };
+      });
+  absorb(fused.info, expansion->info);
+  fused.info.cost.matrix_flops += expansion->info.cost.matrix_flops;
+  return true;
 }
 
 }  // namespace strop::cpu

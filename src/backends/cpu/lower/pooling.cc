@@ -31,9 +31,7 @@ struct Pooling {
     const float** rows = table + taps * kBlockPixels;
     const int64_t blocks = ceil_div(pixels.size(), kBlockPixels);
     for (int64_t i = 0; i < blocks; ++i) {
-      Share block(pixels.size(), blocks, i);
-      block.begin += pixels.begin;
-      block.end += pixels.begin;
+      const Share block = pixels.part(blocks, i);
       patches.locate(frame.at(input), nullptr, block, Share(taps, 1, 0), table, kBlockPixels);
       for (int64_t pixel = block.begin; pixel < block.end; ++pixel) {
         int64_t count = 0;

@@ -8,6 +8,20 @@ std::vector<uint32_t> Products::buffers() const {
   return list;
 }
 
+Product Products::bind(const Frame& frame, const Item& item, const Destination& destination) const {
+  return {.arithmetic = b.arithmetic,
+          .depth = depth,
+          .columns = columns,
+          .a = frame.at(a) + item.a,
+          .a_stride = a_stride,
+          .patches = patches ? &*patches : nullptr,
+          .zeros = patches ? frame.at(zeros) : nullptr,
+          .b = b.at(frame) + item.b,
+          .c = destination.output_at(frame, item.row, item.column),
+          .c_stride = destination.row_stride,
+          .epilogue = destination.epilogue_at(frame, item.row, item.column)};
+}
+
 StepFunction Products::step(const Destination& destination, const Planner& planner) const {
   const Runs runs(b.arithmetic, depth);
   const Tiling tiling(planner.kernels(), planner.threads(), std::ssize(items), rows,
@@ -15,20 +29,7 @@ StepFunction Products::step(const Destination& destination, const Planner& plann
   return [self = *this, destination, tiling](const Frame& frame) {
     frame.pool.run(tiling.tasks(), [&](int64_t task, int) {
       tiling.for_each(task, [&](int64_t index, Share row_share, Share panels) {
-        const Item& item = self.items[index];
-        multiply(frame.kernels,
-                 {.arithmetic = self.b.arithmetic,
-                  .depth = self.depth,
-                  .columns = self.columns,
-                  .a = frame.at(self.a) + item.a,
-                  .a_stride = self.a_stride,
-                  .patches = self.patches ? &*self.patches : nullptr,
-                  .zeros = self.patches ? frame.at(self.zeros) : nullptr,
-                  .b = self.b.at(frame) + item.b,
-                  .c = destination.output_at(frame, item.row, item.column),
-                  .c_stride = destination.row_stride,
-                  .epilogue = destination.epilogue_at(frame, item.row, item.column)},
-                 row_share, panels);
+        multiply(frame.kernels, self.bind(frame, self.items[index], destination), row_share, panels);
       });
     });
   };
@@ -78,13 +79,13 @@ View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic
 
 void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
                     std::optional<Address> bias) {
-  std::vector<uint32_t> buffers = products.buffers();
   constexpr std::array<std::string_view, kArithmetics> kSuffixes = {"", "-int16", "-i16", "-bf16"};
   const std::string name = fmt::format("{}{}", kernel, kSuffixes[static_cast<size_t>(products.b.arithmetic)]);
-  planner.defer(order, name, bias, std::move(buffers),
-                [products = std::move(products), &planner](const Destination& destination) {
-                  return products.step(destination, planner);
-                });
+  const auto shared = std::make_shared<const Products>(std::move(products));
+  const auto make_step = [shared, &planner](const Destination& destination) {
+    return shared->step(destination, planner);
+  };
+  planner.defer(order, name, bias, shared->buffers(), make_step).products = shared;
 }
 
 void emit_products(Planner& planner, KernelInfo info, const Products& products, const View& to, int64_t channels,

@@ -25,6 +25,8 @@ struct Products {
   };
 
   std::vector<uint32_t> buffers() const;
+  /// One of the products, in a run's memory.
+  Product bind(const Frame& frame, const Item& item, const Destination& destination) const;
   StepFunction step(const Destination& destination, const Planner& planner) const;
 
   int64_t rows;

@@ -96,7 +96,7 @@ class Winograd {
 
     for (int64_t t = 0; t < tiles.size(); ++t) {
       const float* pixels[kMaxSide * kMaxSide];
-      patches_.locate(frame.at(input_), frame.at(zeros_), Share(patches_.pixels(), patches_.pixels(), tiles.begin + t),
+      patches_.locate(frame.at(input_), frame.at(zeros_), Share::between(tiles.begin + t, tiles.begin + t + 1),
                       Share(planes(), 1, 0), pixels, 1);
       kernels.winograd_input({side_, channels_, inputs + t * pitch_, input_plane_}, pixels);
     }
