@@ -1,6 +1,7 @@
 #include "session/session.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "backends/cpu/backend.h"
 #include "base/limits.h"
@@ -31,20 +32,9 @@ void check_input(const Port& port, const Tensor& tensor) {
 int checked_threads(const SessionOptions& options) {
   constexpr int kMaxThreads = 1024;
   if (options.device != "cpu") fail("device '{}' is not available: this build runs on cpu", options.device);
-
   if (options.threads < 0 || options.threads > kMaxThreads)
     fail("threads must be from 1 to {}, not {}", kMaxThreads, options.threads);
   return options.threads > 0 ? options.threads : available_cores();
-}
-
-/// Models give one name to sizes that differ, so no rewrite may rely on two input sizes being equal.
-void untie_input_sizes(Graph& graph) {
-  for (Value* input : graph.inputs()) {
-    if (!input->fact.shape) continue;
-    for (Dim& dim : *input->fact.shape) {
-      if (!dim.is_constant()) dim = Dim::unknown();
-    }
-  }
 }
 
 /// Copies what still points into the model's file, so that nothing that happens to the file can reach a run.
@@ -63,50 +53,95 @@ void detach_from_file(Graph& graph) {
   }
 }
 
+/// Whether most of the weights are inputs' defaults, as older exporters wrote them.
+bool keeps_weights_as_inputs(const Graph& graph) {
+  int64_t balance = 0;
+  for (const Port& port : graph.input_ports) balance += port.default_value.size();
+  for (const Value* constant : graph.constants()) balance -= constant->fact.value.size();
+  return balance > kMaxSymbolicElements;
+}
+
+/// Makes each default a constant. The inputs stay, unread.
+void freeze_defaults(Graph& graph) {
+  for (size_t i = 0; i < graph.inputs().size(); ++i) {
+    const Port& port = graph.input_ports[i];
+    if (port.default_value) graph.inputs()[i]->replace_uses_with(graph.add_constant(port.default_value, port.name));
+  }
+}
+
+struct Compiled {
+  Compiled(Model source, const SessionOptions& options)
+      : model(std::move(source)), cpu(cpu::make_backend(options.threads, cpu::default_kernels(), options.precision)) {
+    prepare_for_engine(model, options.simplify);
+    model.functions.clear();
+    model.graph->collect();
+    std::vector<Backend*> backends;
+    if (!options.reference_only) backends.push_back(cpu.get());
+    executor.emplace(*model.graph, backends);
+    detach_from_file(*model.graph);
+  }
+
+  Model model;
+  std::unique_ptr<Backend> cpu;
+  std::optional<Executor> executor;
+};
+
 }  // namespace
 
 struct Session::State {
-  Model model;
-  int threads = 0;
-  std::unique_ptr<Backend> cpu;
-  std::unique_ptr<Executor> executor;
+  /// The form that takes any input. Where defaults were frozen, it is compiled when a caller first overrides one.
+  const Compiled& general() {
+    if (!unfrozen) return *usual;
+    const std::lock_guard lock(mutex);
+    if (!overridable) overridable.emplace(unfrozen->clone(), options);
+    return *overridable;
+  }
+
+  SessionOptions options;
+  std::optional<Compiled> usual;
+  std::optional<Model> unfrozen;
+  std::mutex mutex;
+  std::optional<Compiled> overridable;
 };
 
 Session::Session(const std::string& path, const SessionOptions& options) : Session(read_model(path), options) {}
 
 Session::Session(Model model, const SessionOptions& options) : state_(std::make_unique<State>()) {
-  state_->threads = checked_threads(options);
-  state_->cpu = cpu::make_backend(state_->threads, cpu::default_kernels(), options.precision);
-  untie_input_sizes(*model.graph);
-  prepare_for_engine(model, options.simplify);
-  model.functions.clear();
-  model.graph->collect();
-  state_->model = std::move(model);
-
-  std::vector<Backend*> backends;
-  if (!options.reference_only) backends.push_back(state_->cpu.get());
-  state_->executor = std::make_unique<Executor>(*state_->model.graph, backends);
-  detach_from_file(*state_->model.graph);
+  state_->options = options;
+  state_->options.threads = checked_threads(options);
+  if (options.simplify && keeps_weights_as_inputs(*model.graph)) {
+    detach_from_file(*model.graph);
+    for (const Function& function : model.functions) detach_from_file(*function.body);
+    state_->unfrozen = model.clone();
+    freeze_defaults(*model.graph);
+  }
+  state_->usual.emplace(std::move(model), state_->options);
 }
 
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
-const std::vector<Port>& Session::inputs() const { return state_->model.graph->input_ports; }
-const std::vector<Port>& Session::outputs() const { return state_->model.graph->output_ports; }
-const std::vector<SourceNode>& Session::source_nodes() const { return state_->model.source_nodes; }
-int Session::threads() const { return state_->threads; }
+const std::vector<Port>& Session::inputs() const { return state_->usual->model.graph->input_ports; }
+const std::vector<Port>& Session::outputs() const { return state_->usual->model.graph->output_ports; }
+const std::vector<SourceNode>& Session::source_nodes() const { return state_->usual->model.source_nodes; }
+int Session::threads() const { return state_->options.threads; }
 
 std::vector<Tensor> Session::run(std::span<const Tensor> given, Trace* trace) const {
   const std::vector<Port>& ports = inputs();
   if (given.size() != ports.size()) fail("the model takes {} inputs, but got {}", ports.size(), given.size());
   std::vector<Tensor> arguments(ports.size());
+  bool overrides = false;
   for (size_t i = 0; i < ports.size(); ++i) {
+    if (!given[i] && ports[i].default_value && state_->unfrozen) continue;
     arguments[i] = given[i] ? given[i].aligned() : ports[i].default_value;
     check_input(ports[i], arguments[i]);
+    overrides |= given[i] && ports[i].default_value;
   }
-  std::vector<Tensor> results = state_->executor->run(std::move(arguments), trace);
+  for (size_t i = 0; overrides && i < ports.size(); ++i) {
+    if (!given[i]) arguments[i] = ports[i].default_value;
+  }
+  std::vector<Tensor> results = (overrides ? state_->general() : *state_->usual).executor->run(std::move(arguments), trace);
   for (Tensor& result : results) {
     if (result.is_shared() || is_container(result.dtype())) result = result.clone();
   }

@@ -169,6 +169,44 @@ void store(DType dtype, const float* from, std::byte* to, int64_t count) {
   visit_integer(dtype, [&](auto type) STROP_LAMBDA { store_as<decltype(type)>(from, to, count); });
 }
 
+/// Batches of a fixed size, in arrays that alias nothing, are what compilers vectorise at -O2.
+template <typename T, typename F>
+HWY_INLINE void map_pairs(const T* a, const T* b, void* result, int64_t count, const F& f) {
+  constexpr int kBatch = 64;
+  auto* out = static_cast<decltype(f(*a, *b))*>(result);
+  int64_t i = 0;
+  for (; i + kBatch <= count; i += kBatch) {
+    decltype(f(*a, *b)) batch[kBatch];
+    for (int j = 0; j < kBatch; ++j) batch[j] = f(a[i + j], b[i + j]);
+    std::memcpy(out + i, batch, sizeof batch);
+  }
+  for (; i < count; ++i) out[i] = f(a[i], b[i]);
+}
+
+template <typename T>
+void apply_to(Op op, const void* a, const void* b, void* out, int64_t count) {
+  using Bits = std::make_unsigned_t<T>;
+#define STROP_CASE(op, Operand, expression) \
+  case Op::op: \
+    return map_pairs(static_cast<const Operand*>(a), static_cast<const Operand*>(b), out, count, [](Operand x, Operand y) STROP_LAMBDA { return expression; })
+  switch (op) {
+    STROP_CASE(kAdd, Bits, x + y);
+    STROP_CASE(kSub, Bits, x - y);
+    STROP_CASE(kMul, Bits, x * y);
+    STROP_CASE(kMin, T, x < y ? x : y);
+    STROP_CASE(kMax, T, x < y ? y : x);
+    STROP_CASE(kLess, T, static_cast<uint8_t>(x < y));
+    STROP_CASE(kLessOrEqual, T, static_cast<uint8_t>(x <= y));
+    default:
+      STROP_CASE(kEqual, T, static_cast<uint8_t>(x == y));
+  }
+#undef STROP_CASE
+}
+
+void apply_to_integers(Op op, DType dtype, const void* a, const void* b, void* out, int64_t count) {
+  (dtype == DType::kI32 ? apply_to<int32_t> : apply_to<int64_t>)(op, a, b, out, count);
+}
+
 void lstm_cell(const float* x, const float* recurrent, float* cell, float* hidden, int64_t size) {
   for_each_vector(size, [=](int64_t i, auto access) STROP_LAMBDA {
     const auto gate = [&](int64_t index) STROP_LAMBDA {
@@ -191,6 +229,7 @@ void fill_elementwise(Kernels& kernels) {
   kernels.lstm_cell = lstm_cell;
   kernels.gru_cell = gru_cell;
   kernels.apply = apply;
+kernels.apply_to_integers = apply_to_integers;
   kernels.finish = finish;
   kernels.load = load;
   kernels.store = store;

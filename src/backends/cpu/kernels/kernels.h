@@ -48,7 +48,7 @@ inline constexpr int64_t kLongestNarrowRun = 192;
 /// What a 32-bit lane of the microkernel's operands holds.
 enum class Arithmetic : uint8_t {
   kF32,
-  /// Two int16, whose products add to an int32 sum. It takes no epilogue.
+  /// Two int16, whose products add to an int32 sum. Its only epilogue is an int32 bias.
   kI16Pairs,
   /// Likewise, but each run of A and of B is followed by its f32 scale, and the scaled sums are f32.
   kScaledI16Pairs,
@@ -146,6 +146,8 @@ struct Kernels {
 
   /// `out = f(operands...)`; `out` may be an operand.
   void (*apply)(const Function& f, const float* const* operands, float* out, int64_t count);
+  /// A sum, difference, product, minimum, maximum or comparison of int32 or int64. It wraps.
+  void (*apply_to_integers)(Op op, DType dtype, const void* a, const void* b, void* out, int64_t count);
   /// Applies an epilogue's residual and activation in place.
   void (*finish)(const Epilogue& epilogue, float* c, int64_t stride, int64_t rows, int64_t columns);
   /// Between f32 and bool or the integers of up to 32 bits. `store` takes values that the type can hold.
@@ -180,9 +182,12 @@ struct Kernels {
   /// `out = (x - mean) * factor * gain + bias`, where `gain` and `bias` may be null.
   void (*normalise)(const float* x, float mean, float factor, const float* gain, const float* bias, float* out,
                     int64_t count);
-  /// `out = exp(y - max(y))` for `y = x * scale + mask`, where `mask` may be null. Returns the sum and sets `peak` to
-  /// the maximum.
-  float (*exponentiate)(const float* x, float scale, const float* mask, float* out, int64_t count, float& peak);
+  /// `out = exp(x - max(x))`. Returns the sum and sets `peak` to the maximum.
+  float (*exponentiate)(const float* x, float* out, int64_t count, float& peak);
+  /// Likewise for `x * scale + mask`, in place, on rows that are padded to whole vectors. `mask` may be null.
+  void (*exponentiate_rows)(float* x, int64_t stride, int64_t rows, int64_t count, float scale, const float* mask, int64_t mask_stride, float* sums);
+  /// Divides each row by its divisor, in place.
+  void (*divide_rows)(float* x, int64_t stride, int64_t rows, int64_t count, const float* divisors);
 };
 
 /// One table for each instruction set that this processor has, the best first.

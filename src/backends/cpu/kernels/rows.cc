@@ -16,6 +16,15 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
   int64_t blocked_rows = 0;
   int64_t blocked_columns = 0;
 #if HWY_TARGET != HWY_SCALAR
+  if (rows == 3 && to_stride == 3) {  // The planes of a colour image.
+    int64_t c = 0;
+    for (const Whole all; c + kLanes <= columns; c += kLanes) {
+      hn::StoreInterleaved3(all.load(from + c), all.load(from + from_stride + c), all.load(from + 2 * from_stride + c), F32(), to + 3 * c);
+    }
+    from += c;
+    to += 3 * c;
+    columns -= c;
+  }
   blocked_rows = rows / 4 * 4;
   blocked_columns = columns / 4 * 4;
   const hn::Full128<float> quad;
@@ -163,21 +172,64 @@ void normalise(const float* x, float mean, float factor, const float* gain, cons
   });
 }
 
-float exponentiate(const float* x, float scale, const float* mask, float* out, int64_t count, float& peak) {
-  // The scores are stored, so that the peak is exactly one of them. A NaN among them reaches the sum by itself.
-  const auto score = [=](int64_t i, auto access) STROP_LAMBDA {
-    const Vec y = hn::MulAdd(access.load(x + i), splat(scale), mask != nullptr ? access.load(mask + i) : zero());
-    access.store(y, out + i);
-    return y;
-  };
-  const Vec highest = hn::MaxOfLanes(
-      F32(), accumulate(count, -INFINITY, score, [](Vec a, Vec b) STROP_LAMBDA { return hn::Max(a, b); }));
+// In these two, a NaN need not win the maximum: it reaches the sum by itself.
+float exponentiate(const float* x, float* out, int64_t count, float& peak) {
+  const auto element = [=](int64_t i, auto access) STROP_LAMBDA { return access.load(x + i); };
+  const Vec highest = hn::MaxOfLanes(F32(), accumulate(count, -INFINITY, element, [](Vec a, Vec b) STROP_LAMBDA { return hn::Max(a, b); }));
   peak = hn::GetLane(highest);
   return sum(count, [=](int64_t i, auto access) STROP_LAMBDA {
-    const Vec y = exp_negative(access.pad(access.load(out + i) - highest, zero()));
+    const Vec y = exp_negative(access.pad(element(i, access) - highest, zero()));
     access.store(y, out + i);
     return y;
   });
+}
+
+/// Several rows at once, so that one's reductions overlap the others' work.
+template <int kRows>
+HWY_INLINE void exponentiate_together(float* x, int64_t stride, int64_t count, Vec scale, const float* mask, int64_t mask_stride, float* sums) {
+  Vec peaks[kRows];
+  Vec totals[kRows];
+  STROP_UNROLL
+  for (Vec& peak : peaks) peak = splat(-INFINITY);
+  // The scores are stored, so that the peak is exactly one of them.
+  for_each_vector(count, [&](int64_t i, auto access) STROP_LAMBDA {
+    STROP_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Vec bias = mask != nullptr ? access.load(mask + r * mask_stride + i) : zero();
+      const Vec score = access.pad(hn::MulAdd(Whole().load(x + r * stride + i), scale, bias), splat(-INFINITY));
+      Whole().store(score, x + r * stride + i);
+      peaks[r] = hn::Max(peaks[r], score);
+    }
+  });
+  STROP_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    peaks[r] = hn::MaxOfLanes(F32(), peaks[r]);
+    totals[r] = zero();
+  }
+  for (int64_t i = 0; i < count; i += kLanes) {
+    STROP_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Vec weight = exp_negative(Whole().load(x + r * stride + i) - peaks[r]);
+      Whole().store(weight, x + r * stride + i);
+      totals[r] = totals[r] + weight;
+    }
+  }
+  STROP_UNROLL
+  for (int r = 0; r < kRows; ++r) sums[r] = sum_of_lanes(totals[r]);
+}
+
+void exponentiate_rows(float* x, int64_t stride, int64_t rows, int64_t count, float scale, const float* mask, int64_t mask_stride, float* sums) {
+  const auto mask_of = [&](int64_t r) { return mask != nullptr ? mask + r * mask_stride : nullptr; };
+  int64_t r = 0;
+  for (; r + 4 <= rows; r += 4) exponentiate_together<4>(x + r * stride, stride, count, splat(scale), mask_of(r), mask_stride, sums + r);
+  for (; r < rows; ++r) exponentiate_together<1>(x + r * stride, stride, count, splat(scale), mask_of(r), mask_stride, sums + r);
+}
+
+void divide_rows(float* x, int64_t stride, int64_t rows, int64_t count, const float* divisors) {
+  for (int64_t r = 0; r < rows; ++r, x += stride) {
+    const Vec factor = splat(1 / divisors[r]);
+    for_each_vector(count, [=](int64_t i, auto access) STROP_LAMBDA { access.store(access.load(x + i) * factor, x + i); });
+  }
 }
 
 /// Stores `code(x)`, which fits 16 bits, for each of `count` floats, and zeros up to `words` pairs.
@@ -231,6 +283,8 @@ void fill_rows(Kernels& kernels) {
   kernels.moments = moments;
   kernels.normalise = normalise;
   kernels.exponentiate = exponentiate;
+kernels.exponentiate_rows = exponentiate_rows;
+kernels.divide_rows = divide_rows;
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace strop::cpu {
 namespace {
 
 // Queries whose scores are in cache at once.
-constexpr int64_t kBlockQueries = 8 * kTileRows;
+constexpr int64_t kBlockQueries = 9 * kTileRows;
 // With fewer queries than this, packing the keys and values would cost more than it saves.
 constexpr int64_t kFewQueries = 4;
 
@@ -44,19 +44,15 @@ struct Attention {
         kMaxLanes);
   }
 
-  /// Turns scores into weights, and returns what their sum must be divided by.
-  float weigh(const Frame& frame, int64_t head, int64_t query, float* scores) const {
-    float peak = 0;
-    const float sum =
-        frame.kernels.exponentiate(scores, scale, mask ? mask->row(frame, head, query) : nullptr, scores, keys, peak);
-    if (!nan_to_zero || !std::isnan(sum)) return sum;
-    std::fill_n(scores, keys, 0.0F);
-    return 1;
-  }
-
-  void divide(const Frame& frame, int64_t head, int64_t query, float sum) const {
-    float* row = out.row(frame, head, query);
-    frame.kernels.normalise(row, 0, 1 / sum, nullptr, nullptr, row, width);
+  /// Turns the scores of some queries into weights, and gives what each row must be divided by.
+  void weigh(const Frame& frame, int64_t head, Share queries, float* scores, float* sums) const {
+    frame.kernels.exponentiate_rows(scores, score_pitch(), queries.size(), keys, scale, mask ? mask->row(frame, head, queries.begin) : nullptr,
+                                    mask ? mask->row_stride : 0, sums);
+    for (int64_t r = 0; nan_to_zero && r < queries.size(); ++r) {
+      if (!std::isnan(sums[r])) continue;
+      std::fill_n(scores + r * score_pitch(), keys, 0.0F);
+      sums[r] = 1;
+    }
   }
 
   void run_in_place(const Frame& frame, int64_t head, Share queries, float* scratch) const {
@@ -64,9 +60,10 @@ struct Attention {
     for (int64_t key = 0; key < keys; ++key) values[key] = v.row(frame, head, key);
     for (int64_t query = queries.begin; query < queries.end; ++query) {
       frame.kernels.dots(q.row(frame, head, query), kt.row(frame, head, 0), kt.column_stride, keys, depth, scratch);
-      const float sum = weigh(frame, head, query, scratch);
+      float sum = 0;
+ weigh(frame, head, Share::between(query, query + 1), scratch, &sum);
       frame.kernels.blend(values, scratch, keys, out.row(frame, head, query), width);
-      divide(frame, head, query, sum);
+      frame.kernels.divide_rows(out.row(frame, head, query), 0, 1, width, &sum);
     }
   }
 
@@ -95,7 +92,7 @@ struct Attention {
                 .c_stride = score_pitch()},
                rows, all_keys);
       float sums[kBlockQueries];
-      for (int64_t r = 0; r < block.size(); ++r) sums[r] = weigh(frame, head, first + r, scores + r * score_pitch());
+      weigh(frame, head, block, scores, sums);
       multiply(kernels,
                {.depth = keys,
                 .columns = width,
@@ -105,7 +102,7 @@ struct Attention {
                 .c = out.row(frame, head, first),
                 .c_stride = out.row_stride},
                rows, all_values);
-      for (int64_t r = 0; r < block.size(); ++r) divide(frame, head, first + r, sums[r]);
+      kernels.divide_rows(out.row(frame, head, first), out.row_stride, block.size(), width, sums);
     }
   }
 

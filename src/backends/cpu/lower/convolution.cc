@@ -10,6 +10,8 @@ namespace {
 
 // With fewer channels than this, a tap is too short a loop, and a whole row of taps is taken as one.
 constexpr int64_t kShortTap = 16;
+// With more outputs for each input channel than this, a group fills enough of a vector to be a product.
+constexpr int64_t kMostCopies = 4;
 // Up to this depth, sums of products of 8-bit differences are exact in f32.
 constexpr int64_t kExactDepth = (1 << 24) / (255 * 255);
 
@@ -18,7 +20,7 @@ bool is_supported(const Shape& weights, int64_t groups) {
 }
 
 bool is_depthwise(const Shape& weights, int64_t groups) {
-  return weights[0] == groups && weights[1] == 1 && groups > 1 && weights.size() <= 4;
+  return weights[1] == 1 && groups > 1 && weights[0] / groups <= kMostCopies && weights.size() <= 4;
 }
 
 int64_t taps_of(const Shape& weights) { return element_count(std::span(weights).subspan(2)); }
@@ -88,6 +90,18 @@ Products direct_products(Planner& p, Convolution conv, int64_t groups, RightOper
   return products;
 }
 
+/// A depthwise convolution's input, channels-last, with each channel repeated for every output that reads it.
+View one_channel_each(Planner& p, const Convolution& conv) {
+  const Ints order = channels_last(conv.x.rank());
+  const int64_t copies = conv.outputs / conv.x.shape[1];
+  if (copies == 1) return p.in_rows(conv.x, order);
+  Shape shape = conv.x.shape;
+  shape[1] = conv.outputs;
+  View repeated = p.allocate(DType::kF32, shape, order);
+  for (int64_t copy = 0; copy < copies; ++copy) emit_copy(p, conv.x, repeated.sliced(1, copy, conv.x.shape[1], copies));
+  return repeated;
+}
+
 /// Whether some size of input could take Winograd's method, which starts from f32 weights.
 bool suits_winograd(const Conv& op, const Shape& weights) {
   const auto is_one = [](const Ints& list) { return list.empty() || list == Ints{1, 1}; };
@@ -120,7 +134,7 @@ bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand 
   if (is_depthwise(shape, op.groups) && lower_expanding_depthwise(p, conv, p.view(p.input(1)))) return true;
   conv.x = p.view(p.input(0));
   if (is_depthwise(shape, op.groups)) {
-    conv.x = p.in_rows(conv.x, order);
+    conv.x = one_channel_each(p, conv);
     lower_depthwise(p, conv, p.view(p.input(1)));
     return true;
   }
@@ -160,9 +174,10 @@ Lowering find_integer_convolution(const Node& node, const Conv& op, Weights& sto
 
   return [=, &op](Planner& p) {
     const Ints order = channels_last(shape.size());
-    const Convolution conv{centred_input(p, {}, dtype, order), op.window(p.shape(p.input(0)), shape), shape[0], {}};
+    Convolution conv{centred_input(p, {}, dtype, order), op.window(p.shape(p.input(0)), shape), shape[0], {}};
     if (packed == nullptr) {
-      lower_depthwise(p, conv, p.constant(weights));
+      conv.x = one_channel_each(p, conv);
+lower_depthwise(p, conv, p.constant(weights));
     } else {
       const RightOperand right{.packed = packed, .arithmetic = in_pairs ? Arithmetic::kI16Pairs : Arithmetic::kF32};
       defer_products(p, direct_products(p, conv, op.groups, right), order, "convolution");

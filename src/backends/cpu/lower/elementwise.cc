@@ -55,7 +55,7 @@ bool fuse_addition(Planner& p, size_t sum, size_t other) {
   const bool activated = to.activation.op != Op::kCopy;
   if (!to.bias && !activated && is_bias(addend, layout, to.channels)) {
     to.bias = addend.address();
-  } else if (addend.has_layout_of(layout)) {
+  } else if (addend.has_layout_of(layout) && layout.dtype == DType::kF32) {
     to.residual = addend.address();
     to.residual_last = activated;
   } else {
@@ -187,12 +187,12 @@ bool lower_binary(Planner& p, const Binary& binary) {
   if (binary.fn == BinaryFn::kPow) return lower_power(p);
   const std::optional<Op> op = op_of(binary.fn);
   const auto inputs = p.node().inputs();
-  if (!op || !std::all_of(inputs.begin(), inputs.end(), [&](const Value* v) { return is_float_or_bool(p, v); }))
-    return false;
-  if (binary.fn == BinaryFn::kAdd && inputs.size() == 2 && (fuse_addition(p, 0, 1) || fuse_addition(p, 1, 0)))
-    return true;
-
+  if (!op) return false;
+  if (binary.fn == BinaryFn::kAdd && inputs.size() == 2 && (fuse_addition(p, 0, 1) || fuse_addition(p, 1, 0))) return true;
   const bool reversed = binary.fn == BinaryFn::kGreater || binary.fn == BinaryFn::kGreaterOrEqual;
+  if (!std::all_of(inputs.begin(), inputs.end(), [&](const Value* v) { return is_float_or_bool(p, v); })) {
+    return inputs.size() == 2 && binary.fn != BinaryFn::kMean && lower_integer_binary(p, *op, inputs[reversed ? 1 : 0], inputs[reversed ? 0 : 1]);
+  }
   const Shape shape = p.shape(p.output());
   Expr result = operand(p, 0);
   for (size_t i = 1; i < inputs.size(); ++i) {

@@ -11,6 +11,7 @@ Lowering find_lowering(const Node& node, Weights& weights);
 // Each serves one family of operators, and returns an empty lowering for any other.
 Lowering find_movement(const Node& node, Weights& weights);
 Lowering find_gather(const Node& node, Weights& weights);
+Lowering find_scatter(const Node& node, Weights& weights);
 Lowering find_elementwise(const Node& node, Weights& weights);
 Lowering find_quantization(const Node& node, Weights& weights);
 Lowering find_convolution(const Node& node, Weights& weights);
@@ -22,6 +23,9 @@ Lowering find_normalization(const Node& node, Weights& weights);
 Lowering find_reduction(const Node& node, Weights& weights);
 Lowering find_pooling(const Node& node, Weights& weights);
 Lowering find_sampling(const Node& node, Weights& weights);
+
+/// Defines the node's output as `first op second`, if they are int32 or int64 and there is such a kernel.
+bool lower_integer_binary(Planner& planner, Op op, const Value* first, const Value* second);
 
 /// Whether the node may become part of an element-wise chain.
 bool joins_chains(const Node& node);

@@ -78,7 +78,7 @@ bool lower_softmax(Planner& p, const Softmax& op) {
            [is_log = op.kind == Softmax::Kind::kLog](const Frame& frame, const float* in, float* out, int64_t length) {
              const Kernels& kernels = frame.kernels;
              float peak = 0;
-             const float sum = kernels.exponentiate(in, 1, nullptr, out, length, peak);
+             const float sum = kernels.exponentiate(in, out, length, peak);
              if (is_log) {
                // A near-certain class has a tiny logarithm, which the peak's own term of 1 would round away.
                float* const own_term = sum < 2 ? std::find(out, out + length, 1.0F) : out + length;
@@ -146,14 +146,19 @@ bool lower_batch_norm(Planner& p, const BatchNorm& op) {
   if (op.training || !has_float_inputs(p) || p.wants_outputs_from(1) || p.fact(p.input(0)).rank() < 2 ||
       p.fact(p.input(1)).rank() != 1)
     return false;
-  std::vector<double> factors = p.fact(p.input(1)).constant().to_doubles();
-  const std::vector<double> variances = p.fact(p.input(4)).constant().to_doubles();
-  for (size_t i = 0; i < factors.size(); ++i) factors[i] /= std::sqrt(variances[i] + op.epsilon);
-  const Shape shape = per_channel(p, 1, std::ssize(factors));
-  define_chain(
-      p,
-      normalised(p.expression(p.input(0), p.fact(p.output()).size().value()), p.reshaped(p.view(p.input(3)), shape),
-                 p.constant(Tensor::from_doubles(DType::kF32, shape, factors)), p.reshaped(p.view(p.input(2)), shape)));
+  const Shape shape = per_channel(p, 1, p.shape(p.input(1))[0]);
+  const auto parameter = [&](size_t i) { return p.reshaped(p.view(p.input(i)), shape); };
+  View factors;
+  if (p.fact(p.input(1)).is_constant() && p.fact(p.input(4)).is_constant()) {
+    std::vector<double> scales = p.fact(p.input(1)).value.to_doubles();
+    const std::vector<double> variances = p.fact(p.input(4)).value.to_doubles();
+    for (size_t i = 0; i < scales.size(); ++i) scales[i] /= std::sqrt(variances[i] + op.epsilon);
+    factors = p.constant(Tensor::from_doubles(DType::kF32, shape, scales));
+  } else {
+    const Expr deviations = apply({Op::kSqrt}, {apply(Op::kAdd, leaf(parameter(4)), leaf(p.scalar(op.epsilon)))});
+    factors = materialise(p, apply(Op::kDiv, leaf(parameter(1)), deviations), DType::kF32, shape, row_major(shape.size()));
+  }
+  define_chain(p, normalised(p.expression(p.input(0), p.fact(p.output()).size().value()), parameter(3), factors, parameter(2)));
   return true;
 }
 

@@ -1,6 +1,8 @@
 // A product gives each input pixel's contribution through every tap, and each output pixel then sums those that reach
 // it.
 
+#include <algorithm>
+
 #include "backends/cpu/lower/product.h"
 #include "base/memory.h"
 
@@ -49,26 +51,35 @@ Sources sources_of(const Window& window, size_t axis, int64_t input_size, int64_
 struct Summation {
   void run(const Frame& frame, const Destination& to, Share pixels, int thread) const {
     const float** rows = frame.at<const float*>(scratch) + thread * (taps + 1);
-    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-      const int64_t line = pixel / axes[2].size();
+    const float* bias = to.epilogue_at(frame).bias;
+    const int64_t length = axes[2].size();
+    for (int64_t line = pixels.begin / length; line * length < pixels.end; ++line) {
       const int64_t plane = line / axes[1].size();
-      const Epilogue epilogue = to.epilogue_at(frame, pixel);
-      for (int64_t first = 0; first < to.channels; first += width) {
-        const float* base = frame.at(contributions) + plane / axes[0].size() * sample_stride + first * taps;
-        int64_t count = 0;
-        if (epilogue.bias != nullptr) rows[count++] = epilogue.bias + first;
-        for (const int64_t z : axes[0].at(plane % axes[0].size())) {
-          for (const int64_t y : axes[1].at(line % axes[1].size())) {
-            for (const int64_t x : axes[2].at(pixel % axes[2].size())) rows[count++] = base + z + y + x;
+      const float* sample = frame.at(contributions) + plane / axes[0].size() * sample_stride;
+      const std::span<const int64_t> planes = axes[0].at(plane % axes[0].size());
+      const std::span<const int64_t> lines = axes[1].at(line % axes[1].size());
+      const Share own = Share::between(std::max(pixels.begin, line * length), std::min(pixels.end, (line + 1) * length));
+      float* out = to.output_at(frame, own.begin);
+      for (int64_t pixel = own.begin; pixel < own.end; ++pixel, out += to.row_stride) {
+        for (int64_t first = 0; first < to.channels; first += width) {
+          int64_t count = 0;
+          if (bias != nullptr) rows[count++] = bias + first;
+          for (const int64_t z : planes) {
+            for (const int64_t y : lines) {
+              for (const int64_t x : axes[2].at(pixel - line * length)) rows[count++] = sample + first * taps + z + y + x;
+            }
+          }
+          if (width == 1 || count == 0) {
+            float sum = 0;
+            for (int64_t i = 0; i < count; ++i) sum += *rows[i];
+            std::fill_n(out + first, width, sum);
+          } else {
+            frame.kernels.fold_rows(Fold::kSum, rows, count, out + first, width);
           }
         }
-        float* out = to.output_at(frame, pixel, first);
-        count > 0 ? frame.kernels.fold_rows(Fold::kSum, rows, count, out, width)
-                  : frame.kernels.blend(rows, nullptr, 0, out, width);
       }
+      frame.kernels.finish(to.epilogue_at(frame, own.begin), to.output_at(frame, own.begin), to.row_stride, own.size(), to.channels);
     }
-    frame.kernels.finish(to.epilogue_at(frame, pixels.begin), to.output_at(frame, pixels.begin), to.row_stride,
-                         pixels.size(), to.channels);
   }
 
   std::array<Sources, kMaxSpatialAxes> axes;
