@@ -16,6 +16,16 @@ constexpr int64_t kResidentWeights = 512 << 10;
 // Less work than this, in vector multiply-adds, is not worth handing to another core.
 constexpr double kSmallestTask = 12'000;
 
+void multiply_thin(const Kernels& kernels, Tile tile, int64_t rows, int64_t column_stride) {
+  float* const c = tile.c;
+  for (int64_t done = 0; done < rows; done += kTileRows) {
+    tile.c = c + done * tile.c_stride;
+    kernels.thin_tile(tile, std::min<int64_t>(kTileRows, rows - done), column_stride);
+    if (done + kTileRows < rows) tile.rows += kTileRows;
+  }
+  if (tile.last) kernels.finish(tile.epilogue, c, tile.c_stride, rows, tile.columns);
+}
+
 /// Packs one tap of one panel, a run of a few columns at a time.
 void pack_narrowed(const Kernels& kernels, const Runs& runs, Block from, int64_t columns, float* to, int64_t width) {
   constexpr int64_t kColumns = 16;
@@ -66,6 +76,8 @@ void pack(const Kernels& kernels, const MatrixLayout& layout, const void* from, 
                          layout.depth_stride, layout.column_stride};
       if (narrows(layout.arithmetic)) {
         pack_narrowed(kernels, runs, source, columns, target, width);
+      } else if (layout.arithmetic == Arithmetic::kThinF32) {
+        copy_block(kernels, sizeof(float), layout.depth, columns, source, {reinterpret_cast<std::byte*>(to + tap * layout.depth), 1, layout.packed_rows()});
       } else {
         copy_block(kernels, sizeof(float), layout.depth, columns, source,
                    {reinterpret_cast<std::byte*>(target), width, 1});
@@ -144,6 +156,11 @@ void multiply(const Kernels& kernels, const Product& product, Share rows, Share 
       if (tile.epilogue.bias != nullptr) tile.epilogue.bias += column;
       if (tile.epilogue.residual != nullptr)
         tile.epilogue.residual += rows.begin * tile.epilogue.residual_stride + column;
+      if (product.arithmetic == Arithmetic::kThinF32) {
+        tile.b = product.b + done;
+        multiply_thin(kernels, tile, rows.size(), total_depth);
+        continue;
+      }
       // After the last panel come the next task's, or the next layer's: weights lie in the order of their use.
       const float* upcoming = panel + 1 < panels.end ? block_of(panel + 1, done)
                               : tile.last            ? block_of(panels.end, 0)

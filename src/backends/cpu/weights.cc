@@ -25,7 +25,14 @@ void Matrices::pack(const Kernels& kernels, ThreadPool& pool, const void* from, 
   });
 }
 
-Arithmetic Weights::arithmetic_for(const Node& node, const MatrixLayout& layout) const {
+bool Weights::is_thin(const MatrixLayout& layout, int64_t merged_taps) const {
+  // Cycles for a tile: multiply-adds and sums across lanes, against a chain of dependent multiply-adds.
+  const int64_t vectors = layout.taps / merged_taps * ceil_div(layout.depth * merged_taps, kernels().lanes);
+  return layout.columns < kernels().lanes && layout.columns * (4 * vectors + 30) < 3 * layout.taps * layout.depth;
+}
+
+Arithmetic Weights::arithmetic_for(const Node& node, const MatrixLayout& layout, int64_t merged_taps) const {
+  if (is_thin(layout, merged_taps)) return Arithmetic::kThinF32;
   if (!narrows(device_.arithmetic)) return Arithmetic::kF32;
   // Cycles for each row of the left operand, measured on Zen 5.
   const auto vectors = static_cast<double>(layout.taps * ceil_div(layout.columns, kernels().lanes));

@@ -35,8 +35,11 @@ class Weights {
   const Kernels& kernels() const { return device_.kernels; }
   ThreadPool& pool() const { return device_.pool; }
 
-  /// The arithmetic for a node's product with constant weights: the back end's, unless it would not pay there.
-  Arithmetic arithmetic_for(const Node& node, const MatrixLayout& layout) const;
+  /// The arithmetic for a node's product with constant weights: the back end's, unless it would not pay there. The
+  /// rows of the left operand are contiguous over `merged_taps` taps.
+  Arithmetic arithmetic_for(const Node& node, const MatrixLayout& layout, int64_t merged_taps = 1) const;
+  /// Whether so few columns are faster as `kThinF32`.
+  bool is_thin(const MatrixLayout& layout, int64_t merged_taps = 1) const;
 
   /// Whether input `index` is a float constant that `pack` can take.
   static bool can_pack(const Node& node, size_t index);

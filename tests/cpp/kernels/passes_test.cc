@@ -127,6 +127,41 @@ TEST(Elementwise, Casts) {
   });
 }
 
+TEST(Elementwise, WideIntegers) {
+  run_trials(80, [](Trial& t) {
+    const DType dtype = t.one_of({DType::kI32, DType::kI64});
+    const Shape shape = t.shape(t.between(0, 3), 20);
+    const double limit = t.one_of({3.0, 2e9});
+    t.kernel = "integer";
+    t.output(t.add(t.one_of({"Add", "Sub", "Mul", "Min", "Max", "Equal", "Less", "Greater", "GreaterOrEqual"}),
+                   {t.operand_of(dtype, shape, -limit, limit), t.operand_of(dtype, t.broadcastable_to(shape), -limit, limit)}));
+  });
+}
+
+TEST(Movement, ScatterToKnownPlaces) {
+  run_trials(40, [](Trial& t) {
+    const Shape shape = t.shape(3, 9);
+    const int64_t depth = t.between(1, 3), count = t.size(12);
+    Ints indices;
+    for (int64_t i = 0; i < count * depth; ++i) indices.push_back(t.between(-shape[i % depth], shape[i % depth] - 1));
+    Shape updates(shape.begin() + depth, shape.end());
+    updates.insert(updates.begin(), count);
+    t.kernel = "scatter";
+    t.exact = true;
+    t.output(t.add("ScatterND", {t.operand(shape), t.constant(Tensor::from_ints(DType::kI64, {count, depth}, indices)), t.operand(updates)}));
+  });
+}
+
+TEST(Movement, OneHot) {
+  run_trials(30, [](Trial& t) {
+    const Shape shape = t.shape(t.between(0, 2), 9);
+    const int64_t depth = t.size(20);
+    t.exact = true;
+    t.output(t.add("OneHot", {t.operand_of(DType::kI64, shape, -25, 25), t.ints({depth}), t.constant(t.random({2}))},
+                   {{"axis", t.between(-1, std::ssize(shape))}}));
+  });
+}
+
 TEST(Normalization, LayerAndRms) {
   run_trials(120, [](Trial& t) {
     const Shape shape = any_shape(t, 1);

@@ -2,8 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <cfloat>
 #include <cmath>
+#include <cstring>
 
+#include "backends/cpu/kernels/kernels.h"
 #include "kernels/trial.h"
 #include "ops/operator.h"
 
@@ -71,7 +74,8 @@ Value* depthwise_convolution(Trial& t) {
     window.image = {t.size(12), t.size(30)};
     window.attributes = {{"strides", Ints(2, t.between(1, 2))}, {"pads", Ints(4, side / 2)}};
   }
-  return convolution(t, window, t.between(2, 70), 1, 1);
+  const Shape sizes = {t.between(2, 70), t.one_of({1, 1, 1, 2, 3})};
+return convolution(t, window, sizes[0], 1, sizes[1]);
 }
 
 Value* winograd_convolution(Trial& t) {
@@ -230,7 +234,7 @@ TEST(Conv, Pointwise) {
 TEST(Conv, Grouped) {
   run_trials(60, [](Trial& t) {
     t.kernel = "convolution";
-    const Shape sizes = {t.between(2, 4), t.size(6), t.between(2, 20)};
+    const Shape sizes = {t.between(2, 4), t.between(2, 6), t.between(2, 20)};
     t.output(convolution(t, Geometry(t, t.between(1, 3)), sizes[0], sizes[1], sizes[2]));
   });
 }
@@ -240,6 +244,86 @@ TEST(Conv, Depthwise) {
     t.vary_type();
     t.output(depthwise_convolution(t));
   });
+}
+
+TEST(Conv, ExpansionRunsWithItsDepthwise) {
+  run_trials(24, [](Trial& t) {
+    const int64_t inputs = t.size(8), channels = t.between(16, 150), side = t.one_of({3, 5});
+    const Shape image = t.one_in(8) ? Shape{70, 40} : Shape{t.between(50, 60), t.size(9)};
+    Value* expanded = t.add("Conv", {t.operand(joined({t.size(2), inputs}, image)), t.weights({channels, inputs, 1, 1}), t.weights({channels})});
+    Value* y = t.add("Conv", {activation(t, expanded), t.weights({channels, 1, side, side}), t.weights({channels})},
+                     {{"group", channels}, {"strides", Ints(2, t.between(1, 2))}, {"pads", Ints(4, side / 2)}});
+    t.kernel = "convolution+depthwise";
+    t.sums_products(side * side * (inputs + 1));
+    t.output(with_epilogue(t, y, 1));
+  });
+}
+
+TEST(Products, FewColumns) {
+  run_trials(40, [](Trial& t) {
+    const int64_t columns = t.between(1, 9);
+    if (t.one_in(2)) {
+      const int64_t inputs = t.one_of({1, 8, 40, 130});
+      t.output(with_epilogue(t, convolution(t, Geometry(t, t.between(1, 2)), 1, inputs, columns), 1));
+    } else {
+      const Shape sizes = {t.size(20), t.between(100, 2500)};
+      t.output(with_epilogue(t, matrix_product(t, {sizes[0]}, sizes[1], columns), 1));
+    }
+  });
+  
+}
+
+/// A product that is large enough to be narrowed, where each operand is off by up to `rounding` of its largest value.
+void narrowed_product(Trial& t, const std::string& precision, double rounding) {
+  const int64_t columns = t.between(150, 200);
+  Value* y = nullptr;
+  if (t.one_in(3)) {
+    const int64_t channels = t.one_of({129, 400});
+    t.kernel = "convolution-" + precision;
+    t.sums_products(6 * channels);
+    y = t.add("Conv", {t.operand({t.size(2), channels, t.size(4), t.size(4)}), t.constant(t.random({columns, channels, 2, 3}))}, {{"pads", Ints(4, 1)}});
+  } else {
+    const int64_t depth = t.between(128, t.one_in(4) ? 2600 : 500);
+    t.kernel = "gemm-" + precision;
+    t.sums_products(depth);
+    y = t.add("MatMul", {t.operand({t.size(14), depth}), t.constant(t.random({depth, columns}))});
+  }
+  // Independent roundings add up as the square root of their number; this allows six deviations.
+  t.magnitude += 6 * rounding * std::sqrt(t.magnitude) / (8 * FLT_EPSILON);
+  t.output(with_epilogue(t, y, 1));
+}
+
+TEST(Precision, I16) {
+  run_trials(24, [](Trial& t) { narrowed_product(t, "i16", 0x1p-13); }, "i16");
+}
+
+TEST(Precision, BF16) {
+  run_trials(24, [](Trial& t) { narrowed_product(t, "bf16", 0x1p-9); }, "bf16");
+}
+
+TEST(Precision, I16RunsKeepTheirScaleAndNeverOverflow) {
+  constexpr int64_t kWords = cpu::kLongestNarrowRun;
+  for (const cpu::Kernels& kernels : cpu::available_kernels()) {
+    const auto narrowed = [&](const std::vector<float>& x) {
+      std::vector<float> out(kWords + 1);
+      kernels.narrow(cpu::Arithmetic::kScaledI16Pairs, x.data(), std::ssize(x), out.data(), kWords);
+      std::vector<int16_t> codes(2 * kWords);
+      std::memcpy(codes.data(), out.data(), kWords * sizeof(float));
+      return std::pair(codes, out.back());
+    };
+    for (const float size : {1e-30F, 1e-10F, 1.0F, 1e20F, 3e38F}) {
+      for (const size_t count : {1, 2, 37, 384}) {
+        const auto [codes, scale] = narrowed(std::vector(count, -size));
+        double squares = 0;
+        for (const double code : codes) squares += code * code;
+        EXPECT_LT(squares, INT32_MAX);
+        EXPECT_NEAR(codes[count - 1] * double{scale} / size, -1, 3e-4) << kernels.name << " " << size;
+      }
+    }
+    EXPECT_EQ(narrowed({0, 0, 0}).second, 0);
+    EXPECT_TRUE(std::isnan(narrowed({1, NAN, 2}).second));
+    EXPECT_TRUE(std::isnan(narrowed({1, -INFINITY, 2}).second));
+  }
 }
 
 TEST(Conv, BothWinogradTiles) {

@@ -70,7 +70,7 @@ void Trial::vary_type() {
   if (one_in(6)) dtype = one_in(4) ? DType::kBF16 : DType::kF16;
 }
 
-std::set<std::string> run_trials(int count, const std::function<void(Trial&)>& draw) {
+std::set<std::string> run_trials(int count, const std::function<void(Trial&)>& draw, std::string_view precision) {
   constexpr int kMostFailures = 3;
   std::map<std::string, std::set<const cpu::Kernels*>> tables_of;
   // A back end knows weights by their address, so every trial lives as long as it does. Its arena holds whatever the
@@ -78,7 +78,8 @@ std::set<std::string> run_trials(int count, const std::function<void(Trial&)>& d
   std::list<Trial> trials;
   std::vector<std::tuple<const cpu::Kernels*, int, std::unique_ptr<Backend>>> backends;
   for (const cpu::Kernels& kernels : cpu::available_kernels()) {
-    for (const int threads : {1, 3}) backends.emplace_back(&kernels, threads, cpu::make_backend(threads, kernels));
+    if (precision == "bf16" && kernels.tile[static_cast<size_t>(cpu::Arithmetic::kBF16Pairs)][0][0] == nullptr) continue;
+for (const int threads : {1, 3}) backends.emplace_back(&kernels, threads, cpu::make_backend(threads, kernels, precision));
   }
   const auto first_fault = [&](Trial& trial) -> std::string {
     const std::vector<Tensor> expected = interpret(trial.graph(), trial.arguments);
@@ -103,7 +104,7 @@ std::set<std::string> run_trials(int count, const std::function<void(Trial&)>& d
   }
   std::set<std::string> everywhere;
   for (const auto& [kernel, tables] : tables_of) {
-    if (tables.size() == cpu::available_kernels().size()) everywhere.insert(kernel);
+    if (2 * tables.size() == backends.size()) everywhere.insert(kernel);
   }
   return everywhere;
 }

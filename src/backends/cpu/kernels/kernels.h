@@ -54,8 +54,10 @@ enum class Arithmetic : uint8_t {
   kScaledI16Pairs,
   /// Two bf16, whose products add to an f32 sum.
   kBF16Pairs,
+  /// f32, for `thin_tile`.
+  kThinF32,
 };
-inline constexpr size_t kArithmetics = 4;
+inline constexpr size_t kArithmetics = 5;
 
 /// A few rows of `C = A B`, for one panel of columns.
 struct Tile {
@@ -138,6 +140,9 @@ struct Kernels {
 
   /// By arithmetic, vectors - 1 and rows - 1. Those for bf16 are null without instructions for it.
   void (*tile[kArithmetics][kMaxPanelVectors][kTileRows])(const Tile&);
+  /// For a B of so few columns that they would leave most lanes idle: vectors run along the rows of A instead. Column
+  /// `j` of B lies contiguous from `tile.b + j * column_stride`.
+  void (*thin_tile)(const Tile& tile, int64_t rows, int64_t column_stride);
   /// Rounds `count` floats to `words` pairs of a narrow arithmetic, padded with zeros, and appends the scale if it has
   /// one.
   void (*narrow)(Arithmetic arithmetic, const float* x, int64_t count, float* out, int64_t words);

@@ -132,6 +132,45 @@ void tile(const Tile& t) {
   if (t.last && !quick.complete) finish(t.epilogue, c, c_stride, kRows, t.columns);
 }
 
+template <int kColumns>
+void dot_columns(const Tile& t, int64_t rows, int64_t column_stride, int64_t first) {
+  Vec sums[kTileRows][kColumns];
+  STROP_UNROLL
+  for (int i = 0; i < kTileRows * kColumns; ++i) sums[i / kColumns][i % kColumns] = zero();
+  const float* b = t.b + first * column_stride;
+  for (int64_t tap = 0; tap < t.taps; ++tap, b += t.depth) {
+    const float* a[kTileRows];
+    STROP_UNROLL
+    for (int64_t i = 0; i < kTileRows; ++i) a[i] = t.rows[tap * t.row_pitch + std::min(i, rows - 1)];
+    for_each_vector(t.depth, [&](int64_t k, auto access) STROP_LAMBDA {
+      Vec weights[kColumns];
+      STROP_UNROLL
+      for (int j = 0; j < kColumns; ++j) weights[j] = access.load(b + j * column_stride + k);
+      STROP_UNROLL
+      for (int i = 0; i < kTileRows; ++i) {
+        const Vec x = access.load(a[i] + k);
+        STROP_UNROLL
+        for (int j = 0; j < kColumns; ++j) sums[i][j] = hn::MulAdd(x, weights[j], sums[i][j]);
+      }
+    });
+  }
+  STROP_UNROLL
+  for (int i = 0; i < kTileRows; ++i) {
+    if (i >= rows) break;
+    float* c = t.c + i * t.c_stride + first;
+    const float* start = t.accumulate ? c : t.epilogue.bias != nullptr ? t.epilogue.bias + first : nullptr;
+    STROP_UNROLL
+    for (int j = 0; j < kColumns; ++j) c[j] = sum_of_lanes(sums[i][j]) + (start != nullptr ? start[j] : 0);
+  }
+}
+
+void thin_tile(const Tile& t, int64_t rows, int64_t column_stride) {
+  int64_t first = 0;
+  for (; first + kPanelVectors <= t.columns; first += kPanelVectors) dot_columns<kPanelVectors>(t, rows, column_stride, first);
+  for (; first + 2 <= t.columns; first += 2) dot_columns<2>(t, rows, column_stride, first);
+  if (first < t.columns) dot_columns<1>(t, rows, column_stride, first);
+}
+
 double multiply_add_loop(int64_t steps) {
   constexpr int kChains = 12;
   Vec sums[kChains];
@@ -160,6 +199,7 @@ void list_tiles(Kernels& kernels, Arithmetic arithmetic) {
 
 void fill_tiles(Kernels& kernels) {
   kernels.lanes = kLanes;
+kernels.thin_tile = thin_tile;
   kernels.panel_vectors = kPanelVectors;
   kernels.multiply_add_loop = multiply_add_loop;
   list_tiles<Step::kFloat>(kernels, Arithmetic::kF32);

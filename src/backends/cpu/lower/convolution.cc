@@ -138,7 +138,7 @@ bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand 
     lower_depthwise(p, conv, p.view(p.input(1)));
     return true;
   }
-  if (weights.packed != nullptr && suits_winograd(op, shape)) {
+  if (weights.packed != nullptr && weights.arithmetic == Arithmetic::kF32 && suits_winograd(op, shape)) {
     const MatrixLayout layout{.depth = shape[1], .columns = shape[0], .taps = 9};
     const Arithmetic direct = store.arithmetic_for(p.node(), layout);
     conv.x = p.in_rows(conv.x, order);
@@ -202,8 +202,9 @@ Lowering find_convolution(const Node& node, Weights& weights) {
     const Shape shape = node.input(1)->fact.value.shape();
     if (is_supported(shape, op->groups) && !is_depthwise(shape, op->groups)) {
       const Matrices matrices = matrices_of(shape[0], shape[1], taps_of(shape), op->groups);
-      packed = suits_winograd(*op, shape) ? RightOperand{weights.pack(node, 1, matrices)}
-                                          : pack_weights(weights, node, matrices);
+      const Ints& dilations = op->attributes.dilations;
+      const bool merges = shape[1] < kShortTap && (dilations.empty() || dilations.back() == 1);
+      packed = suits_winograd(*op, shape) && !weights.is_thin(matrices.layout) ? RightOperand{weights.pack(node, 1, matrices)} : pack_weights(weights, node, matrices, merges ? shape.back() : 1);
     }
   }
   return [op, &weights, packed](Planner& p) { return lower_convolution(p, *op, weights, packed); };

@@ -46,8 +46,8 @@ RightOperand pack_at_run_time(Planner& planner, const View& source, const Matric
   return {.temporary = packed.address()};
 }
 
-RightOperand pack_weights(Weights& weights, const Node& node, Matrices matrices) {
-  if (matrices.offsets.size() == 1) matrices.layout.arithmetic = weights.arithmetic_for(node, matrices.layout);
+RightOperand pack_weights(Weights& weights, const Node& node, Matrices matrices, int64_t merged_taps) {
+  if (matrices.offsets.size() == 1) matrices.layout.arithmetic = weights.arithmetic_for(node, matrices.layout, merged_taps);
   return {.packed = weights.pack(node, 1, matrices), .arithmetic = matrices.layout.arithmetic};
 }
 
@@ -79,7 +79,7 @@ View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic
 
 void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
                     std::optional<Address> bias) {
-  constexpr std::array<std::string_view, kArithmetics> kSuffixes = {"", "-int16", "-i16", "-bf16"};
+  constexpr std::array<std::string_view, kArithmetics> kSuffixes = {"", "-int16", "-i16", "-bf16", "-thin"};
   const std::string name = fmt::format("{}{}", kernel, kSuffixes[static_cast<size_t>(products.b.arithmetic)]);
   const auto shared = std::make_shared<const Products>(std::move(products));
   const auto make_step = [shared, &planner](const Destination& destination) {

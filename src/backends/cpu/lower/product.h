@@ -44,7 +44,7 @@ struct Products {
 RightOperand pack_at_run_time(Planner& planner, const View& source, const Matrices& matrices);
 
 /// Packs a node's constant weights, for the arithmetic that suits them.
-RightOperand pack_weights(Weights& weights, const Node& node, Matrices matrices);
+RightOperand pack_weights(Weights& weights, const Node& node, Matrices matrices, int64_t merged_taps = 1);
 /// `x` as the left operand for `arithmetic`. Where that narrows, each row along the last axis of `order` becomes
 /// `Runs`.
 View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic arithmetic);
