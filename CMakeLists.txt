@@ -17,6 +17,7 @@ add_library(strop_core STATIC ${library_sources})
 target_include_directories(strop_core PUBLIC src)
 target_link_libraries(strop_core PUBLIC strop_dependencies)
 include(cmake/python_worker.cmake)
+include(cmake/report_page.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 if(cli_sources)

@@ -16,7 +16,7 @@ CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src python tests fuzz -name '*.cc' -o -name '*.h')
 
 .PHONY: help demo test lint bench bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
-	build configure packages venv bench-venv
+	check-reports bench-profiling build configure packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
 
@@ -48,11 +48,14 @@ bench: build bench-venv ## Time Strop beside ONNX Runtime and OpenVINO on the su
 bench-optimizers: build bench-venv ## Compare strop optimize with other simplifiers
 	$(BENCH_PYTHON) -m bench.optimizers
 
+bench-profiling: build bench-venv ## Measure what profiling costs, and how fast a trace is read
+	$(BENCH_PYTHON) -m bench.profiling
+
 fuzz: packages venv ## Fuzz the parsers and the engine
 	@tools/apt-install clang libclang-rt-dev
 	PYTHON=$(VENV)/bin/python fuzz/run
 
-check-all: test check-asan check-tsan check-models check-install ## Run the tests and every slow check
+check-all: test check-asan check-tsan check-models check-reports check-install ## Run the tests and every slow check
 
 check-asan: packages ## Run the C++ tests under AddressSanitizer and UBSan
 	cmake -S . -B build-asan -G Ninja -DSTROP_PYTHON=OFF -DSTROP_SANITIZE=address,undefined
@@ -66,6 +69,10 @@ check-tsan: packages ## Run the session's tests under ThreadSanitizer
 
 check-models: build bench-venv ## Check real models against ONNX Runtime
 	$(BENCH_PYTHON) -m pytest tests/models
+
+check-reports: build ## Open the HTML reports in Chromium
+	@tools/apt-install chromium fonts-wqy-microhei
+	$(VENV)/bin/python -m pytest tests/browser
 
 check-install: packages venv ## Install into a clean environment, and run from outside the checkout
 	tools/check-install $(VENV)/bin/python

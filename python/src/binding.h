@@ -38,5 +38,6 @@ void bind_session(nb::module_& module);
 void bind_engines(nb::module_& module);
 void bind_measure(nb::module_& module);
 void bind_optimize(nb::module_& module);
+void bind_report(nb::module_& module);
 
 }  // namespace strop::python

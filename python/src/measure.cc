@@ -64,9 +64,12 @@ class BoundWorkload {
                           to_str(to_junit(report)));
   }
 
-  nb::str profile(double warmup, double seconds, int runs, nb::handle trace) const {
+  nb::str profile(double warmup, double seconds, int runs, nb::handle engine, nb::handle baseline, bool overhead,
+                  nb::handle trace) const {
+    ProfileOptions options{.engine = EngineChoice::parse(from_str(engine)), .measure_overhead = overhead};
+    if (!baseline.is_none()) options.baseline = to_source(baseline);
     ProfileReport report;
-    run_interruptibly([&] { report = strop::profile(workload_, {warmup, seconds, runs}); });
+    run_interruptibly([&] { report = strop::profile(workload_, {warmup, seconds, runs}, options); });
     if (!trace.is_none()) write_file(to_path(trace), to_chrome_trace(report));
     return to_str(to_json(report));
   }
@@ -94,7 +97,8 @@ void bind_measure(nb::module_& module) {
            "precision"_a = "f32", "threads"_a = nb::none(), "simplify"_a = true)
       .def("run", &BoundWorkload::run)
       .def("bench", &BoundWorkload::bench)
-      .def("profile", &BoundWorkload::profile, "warmup"_a, "seconds"_a, "runs"_a, "trace"_a.none());
+      .def("profile", &BoundWorkload::profile, "warmup"_a, "seconds"_a, "runs"_a, "engine"_a, "baseline"_a.none(),
+           "overhead"_a, "trace"_a.none());
   module.def("inspect", inspect_model, "model"_a, "shapes"_a.none(), "dims"_a.none());
   module.def("peak_flops", measure_peak_flops, nb::call_guard<nb::gil_scoped_release>());
 }

@@ -40,4 +40,5 @@ NB_MODULE(_core, module) {
   bind_engines(module);
   bind_measure(module);
   bind_optimize(module);
+  bind_report(module);
 }

@@ -3,7 +3,7 @@
 from strop import _engines  # noqa: F401
 from strop._bench import bench
 from strop._core import Error, Port, Session, __version__, set_log_level
-from strop._measure import inspect, peak_flops, profile, run
+from strop._measure import inspect, peak_flops, profile, run, write_html
 from strop._optimize import CheckFailed, list_rules, optimize, verify
 
 __all__ = [
@@ -21,4 +21,5 @@ __all__ = [
     "run",
     "set_log_level",
     "verify",
+    "write_html",
 ]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from strop import _core
-from strop._measure import FilePath, Inputs, Options, Report
+from strop._measure import FilePath, Inputs, Options, Report, _parse
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -31,6 +31,7 @@ def bench(
     csv: FilePath | None = None,
     markdown: FilePath | None = None,
     junit: FilePath | None = None,
+    html: FilePath | None = None,
     **options: Unpack[Options],
 ) -> Report:
     """Latency, throughput, memory and the time to the first result, measured for `seconds` or over `runs` runs.
@@ -57,5 +58,4 @@ def bench(
     for path, document in zip((csv, markdown, junit), documents, strict=True):
         if path is not None:
             Path(path).write_bytes(document.encode())
-    report: Report = json.loads(text)
-    return report
+    return _parse(text, html)

@@ -16,6 +16,8 @@ FilePath = str | os.PathLike[str]
 Inputs = Mapping[str, Any] | FilePath | None
 Report = dict[str, Any]
 
+PAGES = ("strop.bench", "strop.profile", "strop.compare", "strop.verify")
+
 
 class Options(TypedDict, total=False):
     """The sizes and seed of generated inputs, and the arguments of the `Session`."""
@@ -29,7 +31,16 @@ class Options(TypedDict, total=False):
     simplify: bool
 
 
-def _parse(text: str) -> Report:
+def write_html(report: Report, path: FilePath) -> None:
+    """Writes a report of `bench`, `profile`, `compare` or `verify` as one page that works offline."""
+    if report.get("format") not in PAGES:
+        raise _core.Error(f"a page needs a report whose format is one of {', '.join(PAGES)}")
+    _core.write_html(json.dumps(report, allow_nan=False), path)
+
+
+def _parse(text: str, html: FilePath | None = None) -> Report:
+    if html is not None:
+        _core.write_html(text, html)
     report: Report = json.loads(text)
     return report
 
@@ -59,11 +70,19 @@ def profile(
     warmup: float = 0.5,
     seconds: float = 2,
     runs: int | None = None,
+    engine: str = "strop",
+    baseline: FilePath | bytes | None = None,
+    overhead: bool = False,
     trace: FilePath | None = None,
+    html: FilePath | None = None,
     **options: Unpack[Options],
 ) -> Report:
-    """Time by node and by operator type. `trace` names a file to write a Chrome trace to."""
-    return _parse(_core.Workload(model, inputs, **options).profile(warmup, seconds, runs or 0, trace))
+    """Time and memory by node and by operator type, and findings. The arguments are the command's options.
+
+    `model` and `baseline` may each be a model, a trace of ONNX Runtime's, or the file of a saved profile.
+    """
+    workload = _core.Workload(model, inputs, **options)
+    return _parse(workload.profile(warmup, seconds, runs or 0, engine, baseline, overhead, trace), html)
 
 
 def peak_flops() -> float:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from strop import _core
-from strop._measure import FilePath, Inputs, Report
+from strop._measure import FilePath, Inputs, Report, _parse
 
 Shapes = Mapping[str, Sequence[int]] | None
 Dims = Mapping[str, int] | None
@@ -104,11 +104,11 @@ def verify(
     device: str = "cpu",
     precision: str = "f32",
     threads: int | None = None,
+    html: FilePath | None = None,
 ) -> Report:
     """Compares two models, or one as Strop runs it against the same with every rewrite off.
 
     The report's `verdict` is `same`, `different` or `inconclusive`. Inputs that are not given are generated.
     """
     check = _core.Check(original, inputs, shapes, dims, tolerance, runs, seed, fill, threads)
-    report: Report = json.loads(check.verify(candidate, device, precision))
-    return report
+    return _parse(check.verify(candidate, device, precision), html)

@@ -56,7 +56,7 @@ class BenchCommand : public Command {
   std::string csv_path_;
   std::string markdown_path_;
   std::string junit_path_;
-  Results results_{*this};
+  Results results_{*this, Results::kWithPage};
 };
 
 }  // namespace

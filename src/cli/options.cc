@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "io/files.h"
+#include "report/html.h"
 
 namespace strop::cli {
 namespace {
@@ -78,13 +79,16 @@ void add_schedule_options(Command& command, Schedule& schedule) {
   command.option("--runs", "N", "Measure exactly this many runs instead", into(schedule.runs, 1));
 }
 
-Results::Results(Command& command) {
+Results::Results(Command& command, Forms forms) {
   command.option("--json", "FILE", "Write the result as JSON; - is standard output", into(json_path_));
+  if (forms == kWithPage)
+    command.option("--html", "FILE", "Write the result as one page that works offline", into(html_path_));
 }
 
 void Results::write(std::string_view text, std::string_view json) const {
   if (!json_path_.empty() && json_path_ != "-") write_file(json_path_, json);
   fmt::print("{}", json_path_ == "-" ? json : text);
+  if (!html_path_.empty()) write_file(html_path_, to_html(json));
 }
 
 }  // namespace strop::cli

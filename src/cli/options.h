@@ -28,14 +28,17 @@ void add_schedule_options(Command& command, Schedule& schedule);
 /// Where a command's result goes: as text to standard output, and as JSON to the file that `--json` names.
 class Results {
  public:
-  /// Adds `--json`.
-  explicit Results(Command& command);
+  enum Forms { kPlain, kWithPage };
+
+  /// Adds `--json`, and with `kWithPage` also `--html`.
+  explicit Results(Command& command, Forms forms = kPlain);
   /// With `--json -`, the JSON takes the place of the text.
   void write(std::string_view text, std::string_view json) const;
   bool wants_json() const { return !json_path_.empty(); }
 
  private:
   std::string json_path_;
+  std::string html_path_;
 };
 
 }  // namespace strop::cli

@@ -11,15 +11,22 @@ class ProfileCommand : public Command {
  public:
   ProfileCommand()
       : Command("profile", "Show where the time goes, by operator and by node",
-                {"strop profile model.onnx", "strop profile model.onnx --dim batch=8 --top 0 --trace trace.json"}) {
+                {"strop profile model.onnx", "strop profile model.onnx --dim batch=8 --top 0 --trace trace.json",
+                 "strop profile new.onnx --baseline old.onnx --html difference.html",
+                 "strop profile model.onnx --engine onnxruntime", "strop profile onnxruntime_profile.json"}) {
     add_workload_options(*this, workload_);
     add_schedule_options(*this, schedule_);
+    option("--engine", "NAME", "The engine whose profiler to use, such as onnxruntime [strop]",
+           [this](const std::string& text) { options_.engine = EngineChoice::parse(text); });
+    option("--baseline", "FILE", "Show the difference from this model, trace or result of --json",
+           [this](const std::string& path) { options_.baseline = model_file(path); });
+    flag("--overhead", "Also measure what profiling adds to a run", options_.measure_overhead);
     option("--top", "N", "How many nodes to list; 0 lists all [20]", into(top_));
     option("--trace", "FILE", "Write a Chrome trace, which Perfetto opens", into(trace_path_));
   }
 
   ExitStatus run() override {
-    const ProfileReport report = profile(workload_, schedule_);
+    const ProfileReport report = profile(workload_, schedule_, options_);
     if (!trace_path_.empty()) write_file(trace_path_, to_chrome_trace(report));
     results_.write(to_text(report, top_), to_json(report));
     return ExitStatus::kDone;
@@ -28,9 +35,10 @@ class ProfileCommand : public Command {
  private:
   Workload workload_;
   Schedule schedule_;
+  ProfileOptions options_;
   int top_ = 20;
   std::string trace_path_;
-  Results results_{*this};
+  Results results_{*this, Results::kWithPage};
 };
 
 }  // namespace

@@ -35,7 +35,7 @@ class VerifyCommand : public Command {
   std::string candidate_;
   CheckOptions options_{.runs = 3};
   SessionOptions engine_;
-  Results results_{*this};
+  Results results_{*this, Results::kWithPage};
 };
 
 }  // namespace

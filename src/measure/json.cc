@@ -1,21 +1,14 @@
 // The reports as JSON. docs/cli.md lists the fields.
 
-#include "base/json.h"
+#include "measure/json.h"
+
 #include "base/limits.h"
 #include "measure/bench.h"
 #include "measure/inspect.h"
-#include "measure/profile.h"
 #include "measure/run.h"
 
 namespace strop {
 namespace {
-
-template <typename T, typename Convert>
-Json array_of(const std::vector<T>& items, Convert convert) {
-  Json array = Json::array();
-  for (const T& item : items) array.push_back(convert(item));
-  return array;
-}
 
 Json assumed_json(const std::vector<AssumedSize>& assumed) {
   Json sizes = Json::object();
@@ -32,20 +25,6 @@ Json input_json(const InputUsed& input) {
           {"dtype", name_of(input.dtype)},
           {"shape", shape_json(input.dtype, input.shape)},
           {"generated", input.generated}};
-}
-
-Json header(std::string_view command, const Setup& setup) {
-  Json json = report_header(command);
-  json.update({{"model", setup.model},
-               {"device", setup.device},
-               {"precision", setup.precision},
-               {"threads", setup.threads},
-               {"instruction_set", setup.instruction_set},
-               {"inputs", array_of(setup.inputs, input_json)},
-               {"assumed", assumed_json(setup.assumed)},
-               {"images", setup.images},
-               {"seed", setup.seed}});
-  return json;
 }
 
 Json dim_json(const Dim& dim) {
@@ -74,33 +53,29 @@ Json output_json(const NamedTensor& output) {
           {"infinities", infinities}};
 }
 
-Json with_usage(Json json, const Usage& usage) {
-  json.update({{"calls", usage.calls},
-               {"seconds", usage.seconds},
-               {"share", usage.share},
-               {"flops", usage.cost.flops},
-               {"bytes", usage.cost.bytes},
-               {"flops_per_second", usage.flops_per_second()},
-               {"bytes_per_second", usage.bytes_per_second()}});
+}  // namespace
+
+Json parse_report(std::string_view text) {
+  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
+    if (depth > kMaxNesting) fail("it is nested too deeply");
+    return true;
+  };
+  return Json::parse(text, limit_depth);
+}
+
+Json header(std::string_view command, const Setup& setup) {
+  Json json = report_header(command);
+  json.update({{"model", setup.model},
+               {"device", setup.device},
+               {"precision", setup.precision},
+               {"threads", setup.threads},
+               {"instruction_set", setup.instruction_set},
+               {"inputs", array_of(setup.inputs, input_json)},
+               {"assumed", assumed_json(setup.assumed)},
+               {"images", setup.images},
+               {"seed", setup.seed}});
   return json;
 }
-
-Json fused_json(const NodeProfile& node) {
-  return array_of(node.fused, [](const SourceNode& fused) {
-    return Json{{"name", fused.name}, {"op", fused.op_type}};
-  });
-}
-
-Json node_json(const NodeProfile& node) {
-  return with_usage({{"name", node.name},
-                     {"op", node.op},
-                     {"kernel", node.kernel},
-                     {"fused", fused_json(node)},
-                     {"output_shape", node.output_shape}},
-                    node.usage);
-}
-
-}  // namespace
 
 std::string to_json(const RunReport& report) {
   Json json = header("run", report.setup);
@@ -138,11 +113,6 @@ std::string to_json(const InspectReport& report) {
 }
 
 namespace {
-
-template <typename T, typename Convert = std::identity>
-Json or_null(const std::optional<T>& value, Convert convert = {}) {
-  return value ? Json(convert(*value)) : Json();
-}
 
 Json interval_json(Bounds interval) { return Json::array({interval.low, interval.high}); }
 
@@ -329,54 +299,11 @@ std::string to_json(const BenchReport& report) {
 }
 
 BenchReport read_saved_bench(std::string_view json, std::string_view name) {
-  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxNesting) fail("it is nested too deeply");
-    return true;
-  };
   try {
-    return saved_bench(Json::parse(json, limit_depth));
+    return saved_bench(parse_report(json));
   } catch (const std::exception& error) {
     fail("cannot use '{}' as a baseline: {}", name, error.what());
   }
-}
-
-std::string to_json(const ProfileReport& report) {
-  const auto operator_json = [](const OperatorProfile& entry) { return with_usage({{"op", entry.op}}, entry.usage); };
-  Json json = header("profile", report.setup);
-  json.update({{"runs", report.runs},
-               {"run_seconds", report.run_seconds},
-               {"kernel_seconds", report.kernel_seconds},
-               {"operators", array_of(report.operators, operator_json)},
-               {"nodes", array_of(report.nodes, node_json)}});
-  return dump(json);
-}
-
-std::string to_chrome_trace(const ProfileReport& report) {
-  Json events = Json::array();
-  const auto add = [&](std::string_view category, const std::string& name, int64_t start_ns, int64_t end_ns,
-                       const Json& args) {
-    events.push_back({{"cat", category},
-                      {"name", name},
-                      {"ph", "X"},
-                      {"pid", 1},
-                      {"tid", 1},
-                      {"ts", static_cast<double>(start_ns - report.timeline.front().start_ns) / 1000},
-                      {"dur", static_cast<double>(end_ns - start_ns) / 1000},
-                      {"args", args}});
-  };
-  for (const TimelineRun& run : report.timeline) {
-    for (const TimelineSpan& span : run.spans) {
-      const NodeProfile& node = report.nodes[span.node];
-      add("Node", node.name + "_kernel_time", span.start_ns, span.end_ns,
-          {{"op_name", node.op},
-           {"provider", report.setup.device},
-           {"kernel", node.kernel},
-           {"fused", fused_json(node)},
-           {"output_shape", node.output_shape}});
-    }
-    add("Session", "model_run", run.start_ns, run.end_ns, report_header("trace"));
-  }
-  return dump(events, -1);
 }
 
 }  // namespace strop

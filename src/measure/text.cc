@@ -7,22 +7,18 @@
 #include <algorithm>
 
 #include "measure/inspect.h"
-#include "measure/profile.h"
 #include "measure/run.h"
+#include "measure/text.h"
 
 namespace strop {
 namespace {
 
 // Past these, a list is cut short; the JSON has all of it.
 constexpr size_t kInputsShown = 8;
-constexpr size_t kFusedTypesShown = 4;
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ") {
   return fmt::format("{}", fmt::join(parts, separator));
 }
-
-std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
-std::string rate(double per_second) { return per_second > 0 ? format_count(per_second) : ""; }
 
 void add_assumed(Table& table, const std::vector<AssumedSize>& assumed) {
   if (!assumed.empty()) table.add_row({"Assumed", describe(assumed) + " (set with --dim or --shape)"});
@@ -65,20 +61,6 @@ std::string weights_text(const InspectReport& report) {
   return fmt::format("{}: {}", format_bytes(static_cast<double>(report.all_weights.bytes)), join(parts));
 }
 
-/// Such as `Add x2, Relu`.
-std::string fused_text(const std::vector<SourceNode>& fused) {
-  std::vector<std::string> types;
-  for (const SourceNode& node : fused) {
-    if (std::ranges::count(types, node.op_type) == 0) types.push_back(node.op_type);
-  }
-  if (types.size() > kFusedTypesShown) return plural(fused.size(), "node");
-  for (std::string& type : types) {
-    if (const auto count = std::ranges::count(fused, type, &SourceNode::op_type); count > 1)
-      type += fmt::format(" x{}", count);
-  }
-  return join(types);
-}
-
 std::string output_text(const NamedTensor& output) {
   const Tensor& tensor = output.tensor;
   const TensorSummary summary = summarize(tensor);
@@ -100,6 +82,9 @@ std::string output_text(const NamedTensor& output) {
 }
 
 }  // namespace
+
+std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+std::string rate(double per_second) { return per_second > 0 ? format_count(per_second) : ""; }
 
 std::string to_text(const Setup& setup) {
   Table table("<<");
@@ -144,29 +129,6 @@ std::string to_text(const InspectReport& report) {
   return table.str("") + ports_text("Inputs", report.inputs) + ports_text("Outputs", report.outputs) +
          operators_text(report) +
          (report.problem.empty() ? "" : "\nCannot run: " + printable_lines(report.problem) + "\n");
-}
-
-std::string to_text(const ProfileReport& report, size_t top) {
-  Table operators("<>>>>");
-  operators.add_row({"Operator", "Time", "Share", "FLOP/s", "Calls"});
-  for (const auto& [op, usage] : report.operators) {
-    operators.add_row({op, format_seconds(usage.seconds), percent(usage.share), rate(usage.flops_per_second()),
-                       fmt::format("{:g}", usage.calls)});
-  }
-
-  const size_t shown = top == 0 ? report.nodes.size() : std::min(top, report.nodes.size());
-  Table nodes("<>>><<<<");
-  nodes.add_row({"Node", "Time", "Share", "FLOP/s", "Operator", "Kernel", "Output", "Fused"});
-  for (const NodeProfile& node : std::span(report.nodes).first(shown)) {
-    nodes.add_row({node.name, format_seconds(node.usage.seconds), percent(node.usage.share),
-                   rate(node.usage.flops_per_second()), node.op, node.kernel, to_string(node.output_shape),
-                   fused_text(node.fused)});
-  }
-  const size_t hidden = report.nodes.size() - shown;
-  return fmt::format("{}A run takes {}, {} of it in kernels (mean of {}).\n\n{}\n{}{}", to_text(report.setup),
-                     format_seconds(report.run_seconds), percent(report.kernel_seconds / report.run_seconds),
-                     plural(report.runs, "run"), operators.str(""), nodes.str(""),
-                     hidden > 0 ? fmt::format("and {} more (--top 0 lists all)\n", hidden) : "");
 }
 
 }  // namespace strop

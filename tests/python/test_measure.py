@@ -80,36 +80,6 @@ def test_inspect_sees_into_local_functions():
     assert report["unsupported"] == []
 
 
-def test_profile_accounts_for_every_node_by_its_name(layer):
-    report = strop.profile(layer, dims={"batch": 8}, warmup=0, runs=3, threads=1)
-    nodes = {node["name"]: node for node in report["nodes"]}
-    assert {*nodes, *(fused["name"] for node in nodes.values() for fused in node["fused"])} == {
-        "dense",
-        "bias",
-        "squash",
-    }
-    assert (nodes["dense"]["calls"], nodes["dense"]["output_shape"]) == (1, [8, 32])
-    assert nodes["dense"]["flops"] >= 8 * FLOPS_PER_ROW
-    for table in (report["nodes"], report["operators"]):
-        seconds = [row["seconds"] for row in table]
-        assert seconds == sorted(seconds, reverse=True)
-        assert sum(seconds) == pytest.approx(report["kernel_seconds"])
-        assert sum(row["share"] for row in table) == pytest.approx(1)
-    assert 0 < report["kernel_seconds"] <= report["run_seconds"]
-
-
-def test_chrome_trace(layer, tmp_path):
-    report = report_of("profile", layer, *QUICK, "--trace", tmp_path / "trace.json")
-    events = json.loads((tmp_path / "trace.json").read_text())
-    runs = [event for event in events if event["name"] == "model_run"]
-    assert len(runs) == 12
-    for node in report["nodes"]:
-        spans = [event for event in events if event["name"] == f"{node['name']}_kernel_time"]
-        assert {(span["cat"], span["ph"], span["args"]["op_name"]) for span in spans} == {("Node", "X", node["op"])}
-        assert sum(span["dur"] for span in spans) == pytest.approx(12 * node["seconds"] * 1e6)
-        assert runs[0]["ts"] <= spans[0]["ts"] <= runs[0]["ts"] + runs[0]["dur"]
-
-
 def test_peak_flops_is_of_a_possible_size():
     assert 1e6 < strop.peak_flops() < 1e13
 

@@ -1,0 +1,16 @@
+# Joins the files of src/report/page into one page, as a string literal for src/report/html.cc.
+block()
+  set(folder ${PROJECT_SOURCE_DIR}/src/report/page)
+  set(scripts elements.js format.js charts.js profile.js bench.js compare.js verify.js main.js)
+  list(TRANSFORM scripts PREPEND ${folder}/)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder}/page.html ${folder}/style.css ${scripts})
+
+  foreach(path IN LISTS scripts)
+    file(READ ${path} text)
+    string(APPEND SCRIPT "${text}\n")
+  endforeach()
+  file(READ ${folder}/style.css STYLE)
+  file(READ ${folder}/page.html page)
+  file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(${page})page\"\n" @ONLY)
+  set_source_files_properties(src/report/html.cc PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+endblock()

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "base/json.h"
+#include "measure/workload.h"
+
+namespace strop {
+
+template <typename T, typename Convert>
+Json array_of(const std::vector<T>& items, Convert convert) {
+  Json array = Json::array();
+  for (const T& item : items) array.push_back(convert(item));
+  return array;
+}
+
+template <typename T, typename Convert = std::identity>
+Json or_null(const std::optional<T>& value, Convert convert = {}) {
+  return value ? Json(convert(*value)) : Json();
+}
+
+/// Fails on JSON that is nested deeper than any report, since the library copies a value by recursion.
+Json parse_report(std::string_view text);
+
+/// The fields that the report of a measurement starts with.
+Json header(std::string_view command, const Setup& setup);
+
+}  // namespace strop
