@@ -108,7 +108,7 @@ Rule inline_viable_branch() {
 
 Rule swap_branches() {
   Var condition;
-  return Rule("swap-sides", Level::kExtended, "")
+  return Rule("swap-sides", Level::kExtended, "Swaps the sides of a Where or an If whose condition is a Not")
       .match(whole("If", {op("Not", {condition}).shared()}))
       .rewrite([=](const Match& m, Patch& p) {
         Attributes swapped;

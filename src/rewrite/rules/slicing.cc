@@ -4,6 +4,7 @@
 
 #include "ops/infer.h"
 #include "ops/movement.h"
+#include "rewrite/grid.h"
 #include "rewrite/queries.h"
 #include "rewrite/rules/rules.h"
 #include "rewrite/selection.h"
@@ -168,11 +169,51 @@ Rule reshape_into_gather() {
       });
 }
 
+/// The distance between the positions, if they rise evenly.
+std::optional<int64_t> common_step(const Ints& positions) {
+  const int64_t step = positions.size() > 1 ? positions[1] - positions[0] : 1;
+  const auto is_uneven = [&](int64_t a, int64_t b) { return b - a != step; };
+  if (step <= 0 || std::ranges::adjacent_find(positions, is_uneven) != positions.end()) return std::nullopt;
+  return step;
+}
+
+Rule precompute_grid() {
+  Var x;
+  Const grid;
+  return Rule("precompute-grid", Level::kExtended,
+              "Turns a GridSample whose constant grid picks whole rows and columns into a Slice or Gather")
+      .match(whole("GridSample", {x, grid}))
+      .require("x is a float", [=](const Match& m) { return is_float(m.fact(x).dtype); })
+      .only_if_it_saves(0)
+      .replace([=](const Match& m, Patch& p) -> Value* {
+        const std::vector<Ints> picked = picked_pixels(m.root());
+        if (picked.empty()) return p.refuse("the grid does not pick whole rows and columns");
+        Value* y = m[x];
+        Ints starts, ends, axes, steps;
+        for (int64_t axis = 2; const Ints& positions : picked) {
+          if (const std::optional<int64_t> step = common_step(positions); !step) {
+            if (!gathers_quickly(m.fact(x), axis)) return p.refuse("a Gather of such short blocks is slow");
+            if (!p.can_afford(stored_bytes(DType::kI64, std::ssize(positions)), m.root().inputs().last(1))) {
+              return p.refuse("the indices are past the growth budget");
+            }
+            y = p.add("Gather", {y, p.ints(positions)}, {{"axis", axis}});
+          } else if (m.fact(x).dim(axis) != std::ssize(positions)) {
+            starts.push_back(positions.front());
+            ends.push_back(positions.back() + 1);
+            axes.push_back(axis);
+            steps.push_back(*step);
+          }
+          ++axis;
+        }
+        return axes.empty() ? y : p.slice(y, starts, ends, axes, steps);
+      });
+}
+
 }  // namespace
 
 void add_slicing(Rules& rules) {
   rules.insert(rules.end(), {merge_slices(), merge_concats(), pick_from_concat(), join_selections(),
-                             gather_to_reshape(), reshape_into_gather()});
+                             gather_to_reshape(), reshape_into_gather(), precompute_grid()});
 }
 
 }  // namespace strop

@@ -7,7 +7,7 @@ import pytest
 import strop
 
 CASES = basic_cases.CASES + extended_cases.CASES + formula_cases.CASES
-TESTED_ELSEWHERE = {"inline-functions", "share-transposed-weights"}
+TESTED_ELSEWHERE = {"inline-functions", "precompute-grid", "share-transposed-weights"}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.rule + ("-near-miss" if case.leaves is None else ""))
