@@ -67,7 +67,9 @@ class OptimizeCommand : public Command {
       write_model(model, out_, write_);
     }
     results_.write(to_text(report), to_json(report));
-    return report.failed() ? ExitStatus::kCheckFailed : ExitStatus::kDone;
+    if (report.failed()) return ExitStatus::kCheckFailed;
+    const bool is_inconclusive = report.check && report.check->verdict == Verdict::kInconclusive;
+    return is_inconclusive ? ExitStatus::kInconclusive : ExitStatus::kDone;
   }
 
  private:

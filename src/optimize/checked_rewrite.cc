@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/log.h"
+#include "optimize/budget.h"
 #include "optimize/interface.h"
 #include "optimize/region.h"
 #include "verify/baseline.h"
@@ -29,7 +30,7 @@ SimplifyReport rewrite(Model& model, const OptimizeOptions& options, Observer ob
   };
   const size_t inputs = model.graph->inputs().size();
   if (options.keep_weights) thaw_constants(*model.graph);
-  SimplifyReport report = simplify(model, settings);
+  SimplifyReport report = simplify_within_budget(model, settings);
   freeze_defaults(*model.graph, inputs);
   return report;
 }

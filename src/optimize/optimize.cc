@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "base/text.h"
-#include "graph/walk.h"
 #include "ops/infer.h"
+#include "optimize/census.h"
 #include "optimize/checked_rewrite.h"
 #include "optimize/float_type.h"
 #include "optimize/interface.h"
@@ -14,30 +14,6 @@
 
 namespace strop {
 namespace {
-
-size_t stored_size(const Tensor& tensor) {
-  if (!tensor) return 0;
-  if (tensor.dtype() != DType::kString) return ceil_div(tensor.size() * bits_of(tensor.dtype()), 8);
-  size_t bytes = 0;
-  for (const std::string_view text : tensor.data<std::string_view>()) bytes += text.size();
-  return bytes;
-}
-
-Census take_census(const Model& model) {
-  Census census;
-  for_each_graph(model, [&](const Graph& graph) {
-    for (const Port& port : graph.input_ports) census.weight_bytes += stored_size(port.default_value);
-    for (const Value* constant : graph.constants()) census.weight_bytes += stored_size(constant->fact.value);
-    for (const Node& node : graph.nodes()) {
-      ++census.nodes;
-      ++census.operators[node.domain.empty() ? node.op_type : node.domain + "." + node.op_type];
-      for (const Attribute& attribute : node.attributes) {
-        if (const auto* tensor = std::get_if<Tensor>(&attribute.value)) census.weight_bytes += stored_size(*tensor);
-      }
-    }
-  });
-  return census;
-}
 
 void change_interface(Model& model, const OptimizeOptions& options) {
   Graph& graph = *model.graph;

@@ -8,9 +8,9 @@ from support import assert_same, find_cases, read_data_sets, relative_error, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:No rule folds an initializer")
 
-# The growth budget is for each node, so the folds of a model with few weights can add up to as much again.
-SIZE_ALLOWANCE = 2
-GROWTH_BUDGET = 64 << 10
+# Folding may add a few small tensors, but must not spell out a large one.
+SIZE_ALLOWANCE = 1.1
+SIZE_SLACK = 128 << 10
 
 
 @pytest.fixture(scope="module", params=find_cases(), ids=lambda case: case.name)
@@ -55,7 +55,7 @@ def test_answers(case, original, report):
 def test_size(original, report):
     # A function's nodes count once, however often it is called, until it is inlined.
     assert original.functions or report["after"]["nodes"] <= report["before"]["nodes"]
-    assert len(report["model"]) <= SIZE_ALLOWANCE * original.ByteSize() + GROWTH_BUDGET
+    assert len(report["model"]) <= SIZE_ALLOWANCE * original.ByteSize() + SIZE_SLACK
 
 
 def test_interface(original, result):

@@ -146,6 +146,27 @@ def test_size_threshold_bounds_folding():
     assert "Tile" not in operators(optimized(model, size_threshold=4000))
 
 
+@pytest.mark.parametrize("verify", [False, True])
+@pytest.mark.parametrize(
+    ("sizes", "left"),
+    [
+        ([10_000, 500], []),
+        ([10_000, 10_000, 500, 10], [10_000, 10_000]),
+        ([1000] * 20 + [10], [1000] * 20),
+    ],
+)
+def test_folds_share_a_total_budget_and_small_ones_come_first(sizes, left, verify):
+    outputs = ", ".join(f"float[{size}] y{i}" for i, size in enumerate(sizes))
+    body = " ".join(f"t{i} = Tile(w{i}, r{size}) y{i} = Pow(t{i}, x)" for i, size in enumerate(sizes))
+    constants = {f"w{i}": np.float32([2, 3 + i]) for i in range(len(sizes))}
+    constants |= {f"r{size}": [size // 2] for size in sizes}
+    model = parse(f"g (float[1] x) => ({outputs}) {{ {body} }}", constants=constants)
+    encoded = strop.optimize(model.SerializeToString(), verify=verify)["model"]
+    tiles = [node for node in onnx.load_from_string(encoded).graph.node if node.op_type == "Tile"]
+    assert [node.input[1] for node in tiles] == [f"r{size}" for size in left]
+    assert strop.optimize(encoded, verify=verify)["model"] == encoded
+
+
 def test_external_data_can_be_rewritten_in_place(path):
     for _ in range(2):
         run_program("optimize", path, path, "--external-data")
@@ -191,7 +212,7 @@ def test_a_custom_operator_survives_and_its_neighbours_are_checked(tmp_path):
     model.graph.node[0].CopyFrom(onnx.helper.make_node("Mystery", ["x"], ["i"], domain="example", strength=3))
     model.opset_import.add(domain="example", version=1)
     onnx.save(model, path := tmp_path / "custom.onnx")
-    process = run_program("optimize", path, path, "--json", "-")
+    process = run_program("optimize", path, path, "--json", "-", status=3)
     report = json.loads(process.stdout)
     assert "could not be checked as a whole" in process.stderr and "example.Mystery" in process.stderr
     assert report["check"]["verdict"] == "inconclusive"
