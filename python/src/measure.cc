@@ -3,9 +3,11 @@
 #include "inputs.h"
 #include "io/files.h"
 #include "measure/bench.h"
+#include "measure/compare.h"
 #include "measure/inspect.h"
 #include "measure/profile.h"
 #include "measure/run.h"
+#include "verify/probe.h"
 
 namespace strop::python {
 namespace {
@@ -47,9 +49,19 @@ class BoundWorkload {
     add_inputs(inputs, workload_.model.read, workload_.inputs.given, workload_.files, lenders_);
   }
 
-  nb::dict run() const {
+  nb::str compare(const Schedule& schedule, const CompareOptions& options) const {
+    std::string json;
+    run_interruptibly([&] { json = to_json(strop::compare(workload_, schedule, options)); });
+    return to_str(json);
+  }
+
+  nb::dict run(const nb::list& tensors) const {
+    std::vector<std::string> names;
+    for (const nb::handle name : tensors) names.push_back(from_str(name));
+    Workload workload = workload_;
+    workload.model = with_outputs(workload.model, std::move(names));
     RunReport report;
-    run_interruptibly([&] { report = strop::run(workload_); });
+    run_interruptibly([&] { report = strop::run(workload); });
     nb::dict outputs;
     for (NamedTensor& output : report.outputs) outputs[to_str(output.name)] = to_python(std::move(output.tensor));
     return outputs;
@@ -79,6 +91,14 @@ class BoundWorkload {
   Workload workload_;
 };
 
+nb::str compare_engines(const BoundWorkload& workload, const nb::list& engines, const char* aim, nb::handle max_error,
+                        double timeout, double warmup, double seconds, int runs) {
+  CompareOptions options{.aim = parse_aim(aim), .timeout_seconds = timeout};
+  for (const nb::handle engine : engines) options.engines.push_back(EngineChoice::parse(from_str(engine)));
+  if (!max_error.is_none()) options.max_error = nb::cast<double>(max_error);
+  return workload.compare({.warmup_seconds = warmup, .seconds = seconds, .runs = runs}, options);
+}
+
 nb::str inspect_model(nb::handle model, nb::handle shapes, nb::handle dims) {
   const ModelSource source = to_source(model);
   const SizeOptions sizes = to_sizes(shapes, dims);
@@ -100,6 +120,8 @@ void bind_measure(nb::module_& module) {
       .def("profile", &BoundWorkload::profile, "warmup"_a, "seconds"_a, "runs"_a, "engine"_a, "baseline"_a.none(),
            "overhead"_a, "trace"_a.none());
   module.def("inspect", inspect_model, "model"_a, "shapes"_a.none(), "dims"_a.none());
+  module.def("compare", compare_engines, "workload"_a, "engines"_a, "aim"_a, "max_error"_a.none(), "timeout"_a,
+             "warmup"_a, "seconds"_a, "runs"_a);
   module.def("peak_flops", measure_peak_flops, nb::call_guard<nb::gil_scoped_release>());
 }
 

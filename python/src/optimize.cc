@@ -43,12 +43,13 @@ class BoundCheck {
     add_inputs(inputs, read_, check_.inputs, check_.files, lenders_);
   }
 
-  nb::str verify(nb::handle candidate, const char* device, const char* precision) const {
+  nb::str verify(nb::handle candidate, const char* device, const char* precision, nb::handle name) const {
+    const EngineChoice choice = EngineChoice::parse(from_str(name));
     const bool is_alone = candidate.is_none();
     const std::function<Model()> read_candidate = is_alone ? read_ : model_reader(candidate);
     const SessionOptions engine{.device = device, .precision = precision, .simplify = is_alone};
     std::string json;
-    run_interruptibly([&] { json = to_json(strop::verify(read_(), read_candidate(), check_, engine)); });
+    run_interruptibly([&] { json = to_json(strop::verify(read_(), read_candidate(), check_, engine, choice)); });
     return to_str(json);
   }
 
@@ -112,7 +113,7 @@ void bind_optimize(nb::module_& module) {
       .def(nb::init<handle, handle, handle, handle, double, int, uint64_t, const char*, handle>(), "model"_a,
            "inputs"_a.none(), "shapes"_a.none(), "dims"_a.none(), "tolerance"_a, "runs"_a, "seed"_a, "fill"_a,
            "threads"_a.none())
-      .def("verify", &BoundCheck::verify, "candidate"_a.none(), "device"_a, "precision"_a)
+      .def("verify", &BoundCheck::verify, "candidate"_a.none(), "device"_a, "precision"_a, "engine"_a = "strop")
       .def("optimize", &BoundCheck::optimize, "output"_a.none(), "settings"_a);
   module.def("rules", rules);
   module.attr("NEWEST_OPSET") = kNewestOpset;

@@ -1,8 +1,8 @@
 """Strop simplifies ONNX models, checks that their answers are unchanged, and runs them."""
 
-from strop import _engines  # noqa: F401
 from strop._bench import bench
 from strop._core import Error, Port, Session, __version__, set_log_level
+from strop._engines import compare
 from strop._measure import inspect, peak_flops, profile, run, write_html
 from strop._optimize import CheckFailed, list_rules, optimize, verify
 
@@ -13,6 +13,7 @@ __all__ = [
     "Session",
     "__version__",
     "bench",
+    "compare",
     "inspect",
     "list_rules",
     "optimize",

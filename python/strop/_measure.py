@@ -55,12 +55,16 @@ def inspect(
     return _parse(_core.inspect(model, shapes, dims))
 
 
-def run(model: FilePath | bytes, inputs: Inputs = None, **options: Unpack[Options]) -> dict[str, Any]:
+def run(
+    model: FilePath | bytes, inputs: Inputs = None, *, outputs: Sequence[str] = (), **options: Unpack[Options]
+) -> dict[str, Any]:
     """Runs a model once, and returns its outputs by name.
 
     `inputs` maps names to arrays or `Path`s, or is the path of a `.npz` or a data set. Any left out are generated.
+    `outputs` names tensors, which may be intermediate ones, to return in place of the model's outputs.
     """
-    return _core.Workload(model, inputs, **options).run()
+    names = [outputs] if isinstance(outputs, str) else list(outputs)
+    return _core.Workload(model, inputs, **options).run(names)
 
 
 def profile(

@@ -101,6 +101,7 @@ def verify(
     runs: int = 3,
     seed: int = 0,
     fill: Fill = "random",
+    engine: str = "strop",
     device: str = "cpu",
     precision: str = "f32",
     threads: int | None = None,
@@ -109,6 +110,7 @@ def verify(
     """Compares two models, or one as Strop runs it against the same with every rewrite off.
 
     The report's `verdict` is `same`, `different` or `inconclusive`. Inputs that are not given are generated.
+    `engine` runs the candidate, and `divergence` names the node at which a difference or a NaN starts.
     """
     check = _core.Check(original, inputs, shapes, dims, tolerance, runs, seed, fill, threads)
-    return _parse(check.verify(candidate, device, precision), html)
+    return _parse(check.verify(candidate, device, precision, engine), html)

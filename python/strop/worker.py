@@ -303,12 +303,8 @@ class PyTorch(Engine):
         torch.set_num_threads(self.threads)
         torch.set_grad_enabled(False)
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
-        if self.path.endswith(".pt2"):
-            program = torch.export.load(self.path)
-            names, model = list(program.graph_signature.user_inputs), program.module().to(self.device)
-        else:
-            model = torch.jit.load(self.path, map_location=self.device).eval()
-            names = [each.name for each in model.forward.schema.arguments[1:]][: len(self.inputs)]
+        program = torch.export.load(self.path)
+        names, model = list(program.graph_signature.user_inputs), program.module().to(self.device)
         self.notes.append("it runs the file without torch.compile")
         arguments = [torch.from_numpy(tensor) for tensor in matched(names, self.inputs, "inputs")]
         if reduced := {"bf16": torch.bfloat16, "f16": torch.float16}.get(self.precision):

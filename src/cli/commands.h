@@ -13,6 +13,7 @@ std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> profile_command();
+std::unique_ptr<Command> compare_command();
 std::unique_ptr<Command> worker_command();
 
 }  // namespace strop::cli

@@ -24,8 +24,8 @@ void find_worker_programs() {
 ExitStatus run_program(int argc, const char* const* argv) {
   find_worker_programs();
   const std::unique_ptr<Command> commands[] = {
-      optimize_command(), verify_command(),  run_command(),    inspect_command(),
-      bench_command(),    profile_command(), worker_command(),
+      optimize_command(), verify_command(),  run_command(),     inspect_command(),
+      bench_command(),    profile_command(), compare_command(), worker_command(),
   };
   Command* command = parse(commands, argc, argv);
   const ExitStatus status = command != nullptr ? command->run() : ExitStatus::kDone;

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "io/tensor_files.h"
+#include "verify/probe.h"
 
 namespace strop::cli {
 namespace {
@@ -16,10 +17,13 @@ class RunCommand : public Command {
              "strop run model.onnx --input test_data_set_0",
              "strop run resnet.onnx --input cat.jpg --image-mean 0.485,0.456,0.406 --image-std 0.229,0.224,0.225"}) {
     add_workload_options(*this, workload_);
+    repeated("--output", "NAME", "Give this tensor, which may be an intermediate one, in place of the outputs",
+             into(outputs_));
     option("--save", "PATH", "Write the outputs to a .npz, a .npy, a .pb, or a folder of .pb files", into(save_path_));
   }
 
   ExitStatus run() override {
+    workload_.model = with_outputs(workload_.model, outputs_);
     const RunReport report = strop::run(workload_);
     if (!save_path_.empty()) write_tensors(save_path_, report.outputs);
     results_.write(to_text(report), to_json(report));
@@ -28,6 +32,7 @@ class RunCommand : public Command {
 
  private:
   Workload workload_;
+  std::vector<std::string> outputs_;
   std::string save_path_;
   Results results_{*this};
 };

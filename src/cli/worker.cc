@@ -8,7 +8,8 @@ class WorkerCommand : public Command {
  public:
   WorkerCommand()
       : Command("worker", "Run models for another strop, which talks to this one on standard input and output",
-                {"strop compare model.onnx --engine strop --engine 'strop via ssh board strop worker'"}) {}
+                {"strop worker < requests > answers",
+                 "strop compare model.onnx --engine strop --engine 'strop via ssh board strop worker'"}) {}
 
   ExitStatus run() override {
     serve_as_worker();

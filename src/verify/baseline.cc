@@ -9,6 +9,7 @@
 #include "rewrite/prepare.h"
 #include "verify/difference.h"
 #include "verify/noise.h"
+#include "verify/probe.h"
 #include "verify/sizes.h"
 
 namespace strop {
@@ -29,10 +30,6 @@ struct TimedOut {};
 
 std::string timeout_note(std::string_view which) {
   return fmt::format("the {} model was still in a Loop after {} s", which, kLoopSeconds);
-}
-
-Tensor convert_float(const Tensor& tensor, DType dtype) {
-  return is_float(tensor.dtype()) && is_float(dtype) && dtype != tensor.dtype() ? tensor.cast(dtype) : tensor;
 }
 
 /// The position of the port called `name`, or the size of the list.
@@ -145,20 +142,39 @@ RunCheck Baseline::compare_run(const Run& run, const Session& session, Kinship k
     failure = timeout_note("second");
   }
 
+  std::vector<NamedTensor> named;
+  for (const Tensor& output : outputs) named.push_back({session.outputs()[named.size()].name, output});
+  return check_outputs(run, named, failure, kinship);
+}
+
+RunCheck Baseline::check_outputs(const Run& run, std::span<const NamedTensor> outputs, const std::string& failure,
+                                 Kinship kinship) const {
+  const Graph& graph = *original_.graph;
+  const bool converts = kinship == Kinship::kStranger;
   RunCheck check{.assumed = run.inputs.assumed, .generated = !run.inputs.generated.empty()};
   for (size_t i = 0; i < run.outputs.size(); ++i) {
     const std::string& name = graph.output_ports[i].name;
     const Tensor& expected = run.outputs[i];
     Difference difference{std::numeric_limits<double>::infinity(), failure.empty() ? "it is missing" : failure};
-    if (const size_t j = position_of(session.outputs(), name); j < outputs.size()) {
-      difference = measure_difference(converts ? convert_float(outputs[j], expected.dtype()) : outputs[j], expected);
-    }
+    const auto found = std::ranges::find(outputs, name, &NamedTensor::name);
+    const Tensor actual = found != outputs.end() ? found->tensor : Tensor();
+    if (found != outputs.end())
+      difference = measure_difference(converts ? convert_float(actual, expected.dtype()) : actual, expected);
     check.outputs.push_back({.name = name,
                              .verdict = difference.vacuous ? Verdict::kInconclusive : Verdict::kSame,
                              .error = difference.error,
-                             .note = difference.vacuous ? "it is all NaN in both" : difference.cause});
+                             .note = difference.vacuous ? "it is all NaN in both" : difference.cause,
+                             .has_nan = has_nan(actual),
+                             .failed_to_run = !failure.empty()});
   }
   return check;
+}
+
+std::vector<NamedTensor> Baseline::inputs_of(size_t run) const {
+  std::vector<NamedTensor> inputs;
+  for (const Tensor& input : runs_[run].inputs.tensors)
+    inputs.push_back({original_.graph->input_ports[inputs.size()].name, input});
+  return inputs;
 }
 
 void Baseline::sample_noise() {
@@ -205,15 +221,23 @@ bool Baseline::judge(Verification& verification) const {
   return missed && !hopeless;
 }
 
-Verification Baseline::compare(const Model& candidate, SessionOptions engine, Kinship kinship) {
-  Verification verification{.notes = notes_};
+Verification Baseline::compare(const Model& candidate, SessionOptions engine, Kinship kinship,
+                               const EngineChoice& choice) {
+  Verification verification{.notes = notes_, .engine = choice.label()};
   if (runs_.empty()) {
     verification.verdict = Verdict::kInconclusive;
     return verification;
   }
   try {
-    const Session session = load(candidate, std::move(engine));
-    for (const Run& run : runs_) verification.runs.push_back(compare_run(run, session, kinship));
+    if (choice.is_in_process()) {
+      const Session session = load(candidate, std::move(engine));
+      for (const Run& run : runs_) verification.runs.push_back(compare_run(run, session, kinship));
+    } else {
+      for (size_t i = 0; i < runs_.size(); ++i) {
+        const std::vector<NamedTensor> outputs = run_once(choice, candidate.clone(), engine, inputs_of(i));
+        verification.runs.push_back(check_outputs(runs_[i], outputs, {}, kinship));
+      }
+    }
   } catch (const Error& error) {
     if (kinship == Kinship::kStranger) throw;
     return {.verdict = Verdict::kDifferent, .notes = {fmt::format("the result does not load: {}", error.what())}};

@@ -22,9 +22,11 @@ class Baseline {
   /// Whether a comparison will say something about every output.
   bool is_complete() const;
 
-  Verification compare(const Model& candidate, SessionOptions engine, Kinship kinship);
+  Verification compare(const Model& candidate, SessionOptions engine, Kinship kinship, const EngineChoice& choice = {});
   /// Compares a rewritten model, which runs as it stands.
   Verification compare(const Model& candidate) { return compare(candidate, {.simplify = false}, Kinship::kRewritten); }
+  /// Those of a run of a `Verification`.
+  std::vector<NamedTensor> inputs_of(size_t run) const;
 
  private:
   struct Run {
@@ -38,6 +40,8 @@ class Baseline {
   std::vector<Tensor> execute(const Session& session, std::span<const Tensor> inputs) const;
   void record_runs(const Session& session);
   RunCheck compare_run(const Run& run, const Session& session, Kinship kinship) const;
+  RunCheck check_outputs(const Run& run, std::span<const NamedTensor> outputs, const std::string& failure,
+                         Kinship kinship) const;
   void sample_noise();
   /// Judges each output by the noise that is known so far, and returns whether more noise could save one.
   bool judge(Verification& verification) const;

@@ -35,11 +35,29 @@ std::string to_text(const RunCheck& run) {
                      printable(describe(run.assumed)), table.str());
 }
 
+Json nodes_json(const std::vector<SourceNode>& nodes) {
+  Json list = Json::array();
+  for (const SourceNode& node : nodes) list.push_back({{"name", node.name}, {"op", node.op_type}});
+  return list;
+}
+
+Json divergence_json(const Divergence& found) {
+  return {{"kind", found.is_nan ? "nan" : "difference"},
+          {"output", found.output},
+          {"tensor", found.tensor},
+          {"nodes", nodes_json(found.nodes)},
+          {"group", nodes_json(found.group)},
+          {"error", found.error},
+          {"input_error", found.input_error},
+          {"notes", found.notes}};
+}
+
 }  // namespace
 
 std::string to_text(const Verification& verification) {
   std::string text;
   for (const RunCheck& run : verification.runs) text += to_text(run);
+  if (verification.divergence) text += to_text(*verification.divergence);
   for (const std::string& note : verification.notes) text += fmt::format("Note: {}\n", printable_lines(note));
   return fmt::format("{}Verdict: {}\n", text, summarize(verification));
 }
@@ -83,6 +101,8 @@ Json to_json_value(const Verification& verification) {
 std::string to_json(const Verification& verification) {
   Json json = report_header("verify");
   json.update(to_json_value(verification));
+  json["engine"] = verification.engine;
+  json["divergence"] = verification.divergence ? divergence_json(*verification.divergence) : Json();
   return dump(json);
 }
 

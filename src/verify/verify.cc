@@ -36,15 +36,43 @@ void narrow_inputs(Model& original, const Graph& candidate, const CheckOptions& 
   fix_input_shapes(original, named);
 }
 
+/// Explains the first output that differs, or else the first that holds a NaN.
+void explain(Verification& verification, const Baseline& baseline, DivergenceSearch search) {
+  for (const Model* original : {search.original, static_cast<const Model*>(nullptr)}) {
+    for (size_t run = 0; run < verification.runs.size(); ++run) {
+      for (const OutputCheck& output : verification.runs[run].outputs) {
+        if (original != nullptr ? output.verdict != Verdict::kDifferent : !output.has_nan) continue;
+        if (output.failed_to_run) return;
+        search.original = original;
+        search.inputs = baseline.inputs_of(run);
+        search.output = output.name;
+        search.tolerance = output.tolerance;
+        try {
+          verification.divergence = find_divergence(search);
+        } catch (const Error& error) {
+          verification.notes.push_back(fmt::format("the node at fault was not found: {}", error.what()));
+        }
+        return;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Verification verify(const Model& original, const Model& candidate, const CheckOptions& options,
-                    const SessionOptions& engine) {
+                    const SessionOptions& engine, const EngineChoice& choice) {
   Model narrowed = original.clone();
   narrow_inputs(narrowed, *candidate.graph, options);
   Baseline baseline(std::move(narrowed), options);
   if (!baseline.load_error().empty()) fail("{}", baseline.load_error());
-  return baseline.compare(candidate, engine, Baseline::Kinship::kStranger);
+  SessionOptions settings = engine;
+  if (settings.threads == 0) settings.threads = options.threads;
+  if (choice.name != "strop") settings.simplify = true;  // Another engine is checked as people run it.
+  Verification verification = baseline.compare(candidate, settings, Baseline::Kinship::kStranger, choice);
+  explain(verification, baseline,
+          {.original = &original, .candidate = candidate, .engine = choice, .options = settings});
+  return verification;
 }
 
 std::string_view name_of(Verdict verdict) {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "session/session.h"
+#include "verify/divergence.h"
 #include "verify/input_files.h"
 
 namespace strop {
@@ -38,6 +38,9 @@ struct OutputCheck {
   /// The original's rounding noise. It is measured only once the plain tolerance has been missed.
   std::optional<double> noise;
   std::string note;
+  /// In the candidate's.
+  bool has_nan = false;
+  bool failed_to_run = false;
 };
 
 struct RunCheck {
@@ -52,13 +55,17 @@ struct Verification {
   std::vector<RunCheck> runs;
   /// What could not be checked, and what else the reader should know.
   std::vector<std::string> notes;
+  /// What ran the candidate.
+  std::string engine = "strop";
+  /// Only `verify` looks for one.
+  std::optional<Divergence> divergence;
 };
 
 /// Compares `candidate`, run with `engine`, against `original` run with every rewrite off. Inputs and outputs are
 /// paired by name, and converted where the two models hold different float types. Fails on a model that Strop cannot
 /// load, and on inputs that do not fit.
 Verification verify(const Model& original, const Model& candidate, const CheckOptions& options,
-                    const SessionOptions& engine);
+                    const SessionOptions& engine, const EngineChoice& choice = {});
 
 std::string_view name_of(Verdict verdict);
 
