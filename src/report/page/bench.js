@@ -23,14 +23,15 @@ function distributionCard({ histogram: { edges, counts }, latency_seconds: laten
 /** Each series has a `name`, a point's `value` and, optionally, its `interval`. */
 function sweepChart({ parameter, points }, title, show, allSeries) {
   const series = allSeries.filter(({ value }) => points.some((point) => value(point) != null));
-  const highest = extent(series.flatMap(({ value, interval }) => points.flatMap((point) => [value(point), interval?.(point)?.[1]])))[1];
+  // One slow run can stretch an interval far past the curves, so intervals are cut off at the top.
+  const y = linearAxis(title, show, extent(series.flatMap(({ value }) => points.map(value)))[1], 1.2);
   const values = points.map((point) => point.value);
-  const chart = new Chart({ ...logarithmicAxis(parameter, String, values, 1.2), ticks: values }, linearAxis(title, show, highest));
+  const chart = new Chart({ ...logarithmicAxis(parameter, String, values, 1.2), ticks: values }, y);
   series.forEach(({ name, value, interval }, i) => {
     const known = points.filter((point) => value(point) != null).sort((a, b) => a.value - b.value);
     chart.line(known.map((point) => [point.value, value(point)]), color(i));
     for (const point of known) {
-      if (interval?.(point)) chart.line(interval(point).map((end) => [point.value, end]), color(i));
+      if (interval?.(point)) chart.line(interval(point).map((end) => [point.value, Math.min(end, y.high)]), color(i));
       chart.dot(point.value, value(point), color(i), `${parameter} ${point.value}: ${name} ${show(value(point))}`);
     }
   });
