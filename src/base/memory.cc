@@ -3,11 +3,16 @@
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstdlib>
+#include <deque>
+#include <mutex>
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/recycling.h"
 
 namespace strop {
 namespace {
@@ -16,9 +21,58 @@ constexpr size_t kCacheLine = 64;
 constexpr size_t kPage = size_t{4} << 10;
 constexpr size_t kHugePage = size_t{2} << 20;
 
+// Below the first, the allocator reuses memory by itself.
+constexpr size_t kSmallestRecycled = size_t{64} << 10;
+constexpr size_t kMostRecycled = size_t{64} << 20;
+
 std::atomic<size_t> in_use = 0;
+thread_local bool recycling = false;
+
+/// Freed blocks, the oldest first.
+class Recycler {
+ public:
+  /// It is never destroyed, since tensors may outlive the other statics.
+  static Recycler& instance() {
+    static auto* const recycler = new Recycler;
+    return *recycler;
+  }
+
+  /// Sizes in steps of up to a quarter, so that a result that grows a little each run still finds its block.
+  static size_t size_class(size_t bytes) {
+    const size_t step = std::bit_floor(bytes) / 4;
+    return (bytes + step - 1) / step * step;
+  }
+
+  void* take(size_t size) {
+    const std::lock_guard lock(mutex_);
+    const auto found =
+        std::find_if(blocks_.rbegin(), blocks_.rend(), [&](const auto& block) { return block.second == size; });
+    if (found == blocks_.rend()) return nullptr;
+    void* const block = found->first;
+    blocks_.erase(std::next(found).base());
+    held_ -= size;
+    return block;
+  }
+
+  void give_back(void* block, size_t size) {
+    const std::lock_guard lock(mutex_);
+    blocks_.emplace_back(block, size);
+    for (held_ += size; held_ > kMostRecycled; blocks_.pop_front()) {
+      std::free(blocks_.front().first);
+      held_ -= blocks_.front().second;
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  std::deque<std::pair<void*, size_t>> blocks_;
+  size_t held_ = 0;
+};
 
 }  // namespace
+
+RecyclingScope::RecyclingScope() : outer_(std::exchange(recycling, true)) {}
+RecyclingScope::~RecyclingScope() { recycling = outer_; }
 
 void check_memory(size_t count, size_t size) {
   const double wanted = static_cast<double>(count) * static_cast<double>(size);
@@ -32,19 +86,22 @@ std::shared_ptr<std::byte> allocate(size_t bytes) {
   check_memory(bytes, 1);
   // Aligned by hand, since posix_memalign bypasses the allocator's fast paths and fragments its heap.
   const size_t alignment = bytes >= kHugePage ? kHugePage : kCacheLine;
-  size_t space = bytes + alignment;
-  void* const block = std::malloc(space);
+  const bool recycled = recycling && bytes >= kSmallestRecycled && bytes <= kMostRecycled / 2;
+  const size_t size = recycled ? Recycler::size_class(bytes + alignment) : bytes + alignment;
+  void* const used = recycled ? Recycler::instance().take(size) : nullptr;
+  void* const block = used != nullptr ? used : std::malloc(size);
   if (block == nullptr) fail("out of memory: could not allocate {} MB", bytes >> 20);
   void* start = block;
+  size_t space = size;
   std::align(alignment, bytes, start, space);
   // Otherwise the slack would hide small overruns from AddressSanitizer.
-  ASAN_POISON_MEMORY_REGION(block, bytes + alignment);
+  ASAN_POISON_MEMORY_REGION(block, size);
   ASAN_UNPOISON_MEMORY_REGION(start, bytes);
-  if (bytes >= kHugePage) madvise(start, bytes / kPage * kPage, MADV_HUGEPAGE);
+  if (bytes >= kHugePage && used == nullptr) madvise(start, bytes / kPage * kPage, MADV_HUGEPAGE);
   in_use.fetch_add(bytes, std::memory_order_relaxed);
-  return {static_cast<std::byte*>(start), [block, bytes](std::byte*) {
+  return {static_cast<std::byte*>(start), [=](std::byte*) {
             in_use.fetch_sub(bytes, std::memory_order_relaxed);
-            std::free(block);
+            recycled ? Recycler::instance().give_back(block, size) : std::free(block);
           }};
 }
 

@@ -62,6 +62,7 @@ class Chain {
  public:
   Chain(const Compiler& compiler, uint8_t result)
       : nest_(compiler.views), instructions_(compiler.instructions), result_(result) {
+    nest_.lengthen_rows();
     for (size_t i = 0; i < compiler.views.size(); ++i) {
       const View& view = compiler.views[i];
       operands_.push_back({view.address(), view.dtype, static_cast<int64_t>(size_of(view.dtype)), nest_.row_stride(i),

@@ -72,6 +72,7 @@ void emit_copy(Planner& planner, const View& from, const View& to) {
   const View views[] = {to, from};
   Nest nest(views);
   const bool transposes = std::abs(nest.column_stride(1)) > 1 && nest.take_rows_along(1);
+  if (!transposes) nest.lengthen_rows();
   nest.cut(4096, transposes ? 64 : 4096);
   const auto size = static_cast<int64_t>(size_of(to.dtype));
   const int64_t blocks = nest.blocks();

@@ -77,7 +77,8 @@ void pack(const Kernels& kernels, const MatrixLayout& layout, const void* from, 
       if (narrows(layout.arithmetic)) {
         pack_narrowed(kernels, runs, source, columns, target, width);
       } else if (layout.arithmetic == Arithmetic::kThinF32) {
-        copy_block(kernels, sizeof(float), layout.depth, columns, source, {reinterpret_cast<std::byte*>(to + tap * layout.depth), 1, layout.packed_rows()});
+        copy_block(kernels, sizeof(float), layout.depth, columns, source,
+                   {reinterpret_cast<std::byte*>(to + tap * layout.depth), 1, layout.packed_rows()});
       } else {
         copy_block(kernels, sizeof(float), layout.depth, columns, source,
                    {reinterpret_cast<std::byte*>(target), width, 1});
@@ -92,7 +93,8 @@ void multiply_panel(const Kernels& kernels, Arithmetic arithmetic, Tile tile, in
   const int64_t tiles = ceil_div(rows, kTileRows);
   tile.scaled = arithmetic == Arithmetic::kScaledI16Pairs;
   tile.prefetch = reinterpret_cast<uintptr_t>(upcoming);
-  tile.prefetch_step = ceil_div(vectors * kernels.lanes * int64_t{sizeof(float)}, tiles);
+  // A lone tile reads one stream as fast as memory gives it, and a second would only slow it.
+  tile.prefetch_step = tiles == 1 ? 0 : ceil_div(vectors * kernels.lanes * int64_t{sizeof(float)}, tiles);
   // Tiles of nearly equal height: a last one of a row or two would wait on latency.
   const int64_t shorter = rows / tiles;
   const int64_t taller_tiles = rows % tiles;

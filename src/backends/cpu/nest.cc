@@ -29,6 +29,15 @@ bool Nest::take_rows_along(size_t view) {
   return true;
 }
 
+void Nest::lengthen_rows() {
+  constexpr int64_t kTinyBlock = 64;
+  const auto rows_end = loops_.end() - 1;
+  if (rows_end[-1].size * rows_end->size >= kTinyBlock) return;
+  const auto longest =
+      std::max_element(loops_.begin(), rows_end, [](const Loop& a, const Loop& b) { return a.size < b.size; });
+  std::rotate(longest, longest + 1, rows_end);
+}
+
 void Nest::cut(int64_t elements, int64_t columns) {
   Loop& inner = loops_.back();
   inner.step = std::min(inner.size, columns);

@@ -19,6 +19,8 @@ class Nest {
 
   /// Makes the rows run along the loop in which `view` is contiguous. Returns false if it has none.
   bool take_rows_along(size_t view);
+  /// Where rows by columns would make a tiny block, runs the rows along the longest loop instead.
+  void lengthen_rows();
   /// Blocks hold about `elements`, in rows of up to `columns`.
   void cut(int64_t elements, int64_t columns);
 

@@ -5,6 +5,7 @@
 #include "base/cancel.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/recycling.h"
 
 namespace strop::cpu {
 
@@ -73,7 +74,10 @@ void CpuPlan::seal() {
 }
 
 void CpuPlan::run(std::span<const Tensor* const> inputs, std::span<Tensor> outputs, Trace* trace) const {
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Tensor(outputs_[i].first, outputs_[i].second);
+  {
+    const RecyclingScope recycling;
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Tensor(outputs_[i].first, outputs_[i].second);
+  }
 
   // The table of buffers lives at the end of the arena.
   const ArenaPool::Lease arena(device_.arenas, arena_bytes_ + buffers_.size() * sizeof(std::byte*));

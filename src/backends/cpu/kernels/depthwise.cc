@@ -87,13 +87,8 @@ void convolve_row(const DepthwiseRow& shared) {
                 : convolve<kWidth, kStride, false>(row, quick, first, channel, Whole());
       }
     }
-    if (!quick.complete) {
-      Epilogue rest = row.epilogue;
-      if (rest.residual != nullptr) rest.residual += first * rest.residual_stride;
-      finish(rest, row.output + first * row.output_pixel_stride, row.output_pixel_stride,
-             std::min<int64_t>(kPixels, row.output_width - first), row.channels);
-    }
   }
+  if (!quick.complete) finish(row.epilogue, row.output, row.output_pixel_stride, row.output_width, row.channels);
 }
 
 void depthwise(const DepthwiseRow& row) {

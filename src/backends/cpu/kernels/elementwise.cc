@@ -71,7 +71,7 @@ HWY_NOINLINE void apply_unary(const Function& f, const Sweep sweep) {
     STROP_CASE(kSigmoid, sigmoid(x));
     STROP_CASE(kHardSigmoid, hard_sigmoid(x));
     STROP_CASE(kHardSwish, x * hard_sigmoid(x));
-    STROP_CASE(kSwish, x / logistic_divisor(x * alpha));
+    STROP_CASE(kSwish, logistic(x, x * (alpha * splat(-kLog2E))));
     STROP_CASE(kMish, x * tanh(softplus(x)));
     STROP_CASE(kSoftplus, softplus(x));
     STROP_CASE(kGelu, gelu(x));
@@ -186,9 +186,10 @@ HWY_INLINE void map_pairs(const T* a, const T* b, void* result, int64_t count, c
 template <typename T>
 void apply_to(Op op, const void* a, const void* b, void* out, int64_t count) {
   using Bits = std::make_unsigned_t<T>;
-#define STROP_CASE(op, Operand, expression) \
-  case Op::op: \
-    return map_pairs(static_cast<const Operand*>(a), static_cast<const Operand*>(b), out, count, [](Operand x, Operand y) STROP_LAMBDA { return expression; })
+#define STROP_CASE(op, Operand, expression)                                                      \
+  case Op::op:                                                                                   \
+    return map_pairs(static_cast<const Operand*>(a), static_cast<const Operand*>(b), out, count, \
+                     [](Operand x, Operand y) STROP_LAMBDA { return expression; })
   switch (op) {
     STROP_CASE(kAdd, Bits, x + y);
     STROP_CASE(kSub, Bits, x - y);
@@ -229,7 +230,7 @@ void fill_elementwise(Kernels& kernels) {
   kernels.lstm_cell = lstm_cell;
   kernels.gru_cell = gru_cell;
   kernels.apply = apply;
-kernels.apply_to_integers = apply_to_integers;
+  kernels.apply_to_integers = apply_to_integers;
   kernels.finish = finish;
   kernels.load = load;
   kernels.store = store;

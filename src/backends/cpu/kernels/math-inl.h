@@ -34,12 +34,15 @@ HWY_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
 /// 2 to the integer that was added to `kRoundToExponent`: zero for -127, and infinity for 128.
 HWY_INLINE Vec power_of_two(Vec rounded) { return hn::BitCast(F32(), hn::ShiftLeft<23>(hn::BitCast(I32(), rounded))); }
 
+/// For `f` from -1/2 to 1/2.
+HWY_INLINE Vec exp2_of_fraction(Vec f) {
+  return polynomial(f, 1.0F, 0.693146978F, 0.24022242F, 0.0555073377F, 0.0096715204F, 0.00132647461F);
+}
+
 /// For `t` from -127, which gives zero, to 128, which gives infinity.
 HWY_INLINE Vec exp2_in_range(Vec t) {
   const Vec rounded = t + splat(kRoundToExponent);
-  const Vec fraction = t - (rounded - splat(kRoundToExponent));
-  return polynomial(fraction, 1.0F, 0.693146978F, 0.24022242F, 0.0555073377F, 0.0096715204F, 0.00132647461F) *
-         power_of_two(rounded);
+  return exp2_of_fraction(t - (rounded - splat(kRoundToExponent))) * power_of_two(rounded);
 }
 
 /// For `x <= 0`. The relative error grows with `-x`, so it suits terms that are summed with larger ones.
@@ -63,18 +66,28 @@ HWY_INLINE Vec log(Vec x) {
   return hn::IfThenElse(hn::Lt(x, zero()), hn::NaN(F32()), at_zero);
 }
 
-/// `1 + exp(-x)`.
-HWY_INLINE Vec logistic_divisor(Vec x) {
-  return splat(1) + exp2_in_range(clamp(x * splat(-kLog2E), splat(-127), splat(128)));
+/// `numerator / (1 + 2^t)`.
+HWY_INLINE Vec logistic(Vec numerator, Vec t) {
+#if HWY_TARGET == HWY_AVX3
+  // AVX-512 has a scaling that needs no clamps, and an estimate that one Newton step makes as good as a division in
+  // half the time.
+  const Vec fraction{_mm512_reduce_ps(t.raw, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)};
+  const Vec divisor = splat(1) + Vec{_mm512_scalef_ps(exp2_of_fraction(fraction).raw, hn::Round(t).raw)};
+  const Vec estimate = hn::ApproximateReciprocal(divisor);
+  const Vec error = hn::NegMulAdd(at_most(splat(std::numeric_limits<float>::max()), divisor), estimate, splat(1));
+  return numerator * hn::MulAdd(estimate, error, estimate);
+#else
+  return numerator / (splat(1) + exp2_in_range(clamp(t, splat(-127), splat(128))));
+#endif
 }
 
-HWY_INLINE Vec sigmoid(Vec x) { return splat(1) / logistic_divisor(x); }
+HWY_INLINE Vec sigmoid(Vec x) { return logistic(splat(1), x * splat(-kLog2E)); }
 
 HWY_INLINE Vec tanh(Vec x) {
   const Vec a = hn::Abs(x);
   const Vec small =
       a * polynomial(a * a, 1.0F, -0.333332819F, 0.13331442F, -0.0537396957F, 0.0206390205F, -0.00570490883F);
-  const Vec large = splat(1) - splat(2) / logistic_divisor(a * splat(-2));
+  const Vec large = splat(1) - logistic(splat(2), a * splat(2 * kLog2E));
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, splat(0.625F)), small, large), x);
 }
 
@@ -92,8 +105,8 @@ HWY_INLINE Vec gelu(Vec x) {
 }
 
 HWY_INLINE Vec gelu_tanh(Vec x) {
-  constexpr float kTwiceRootTwoOverPi = 1.59576912F;
-  return x / logistic_divisor(x * polynomial(x * x, kTwiceRootTwoOverPi, kTwiceRootTwoOverPi * 0.044715F));
+  constexpr float kSlope = -kLog2E * 1.59576912F;  // Twice the square root of 2 / pi.
+  return logistic(x, x * polynomial(x * x, kSlope, kSlope * 0.044715F));
 }
 
 HWY_INLINE Vec erf(Vec x) {

@@ -81,6 +81,13 @@ void tile(const Tile& t) {
     for_each_sum([&](int, int, Vec& sum) STROP_LAMBDA { sum = zero(); });
   }
 
+  // What the end of the tile writes and reads has the whole sum's time to arrive.
+  for_each_sum([&](int i, int j, Vec&) STROP_LAMBDA { __builtin_prefetch(t.c + i * t.c_stride + j * kLanes, 1); });
+  if (const float* residual = t.epilogue.residual) {
+    for_each_sum([&](int i, int j, Vec&)
+                     STROP_LAMBDA { __builtin_prefetch(residual + i * t.epilogue.residual_stride + j * kLanes); });
+  }
+
   const float* b = t.b;
   uintptr_t prefetch = t.prefetch;
   const int64_t prefetch_step = t.prefetch_step;
@@ -98,7 +105,10 @@ void tile(const Tile& t) {
       });
       asm("" : : "r"(waiting) : "memory");
     }
+    // Where rows lie end to end, the next tile's follow this one's. They are too short for the hardware to find.
+    const auto next_rows = reinterpret_cast<uintptr_t>(a[kRows - 1] + depth);
     for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes, prefetch += prefetch_step) {
+      __builtin_prefetch(reinterpret_cast<const void*>(next_rows + k * kRows * sizeof(float)));
       __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
       Vec weights[kVectors];
       STROP_UNROLL
@@ -166,7 +176,8 @@ void dot_columns(const Tile& t, int64_t rows, int64_t column_stride, int64_t fir
 
 void thin_tile(const Tile& t, int64_t rows, int64_t column_stride) {
   int64_t first = 0;
-  for (; first + kPanelVectors <= t.columns; first += kPanelVectors) dot_columns<kPanelVectors>(t, rows, column_stride, first);
+  for (; first + kPanelVectors <= t.columns; first += kPanelVectors)
+    dot_columns<kPanelVectors>(t, rows, column_stride, first);
   for (; first + 2 <= t.columns; first += 2) dot_columns<2>(t, rows, column_stride, first);
   if (first < t.columns) dot_columns<1>(t, rows, column_stride, first);
 }
@@ -199,7 +210,7 @@ void list_tiles(Kernels& kernels, Arithmetic arithmetic) {
 
 void fill_tiles(Kernels& kernels) {
   kernels.lanes = kLanes;
-kernels.thin_tile = thin_tile;
+  kernels.thin_tile = thin_tile;
   kernels.panel_vectors = kPanelVectors;
   kernels.multiply_add_loop = multiply_add_loop;
   list_tiles<Step::kFloat>(kernels, Arithmetic::kF32);
