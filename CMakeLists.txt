@@ -11,19 +11,23 @@ set(STROP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,un
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cc)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
-add_library(strop_core STATIC ${library_sources})
-target_include_directories(strop_core PUBLIC src)
-target_link_libraries(strop_core PUBLIC strop_dependencies)
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/base/*.cc src/graph/*.cc src/io/*.cc src/ops/*.cc
+     src/rewrite/*.cc src/runtime/*.cc src/backends/*.cc src/session/*.cc)
+add_library(strop_engine STATIC ${engine_sources})
+target_include_directories(strop_engine PUBLIC src)
+target_link_libraries(strop_engine PUBLIC strop_dependencies)
+
+# The engine, and the jobs that stand on it.
+file(GLOB_RECURSE job_sources CONFIGURE_DEPENDS src/engines/*.cc src/verify/*.cc src/measure/*.cc src/optimize/*.cc
+     src/report/*.cc)
+add_library(strop_core STATIC ${job_sources})
+target_link_libraries(strop_core PUBLIC strop_engine)
 include(cmake/python_worker.cmake)
 include(cmake/report_page.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
-if(cli_sources)
-  include(cmake/program.cmake)
-endif()
-if(STROP_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+include(cmake/program.cmake)
+if(STROP_PYTHON)
   add_subdirectory(python)
 endif()
 if(STROP_FUZZ)

@@ -16,7 +16,7 @@ CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src python tests fuzz -name '*.cc' -o -name '*.h')
 
 .PHONY: help demo test lint bench bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
-	check-reports bench-profiling build configure packages venv bench-venv
+	check-reports bench-profiling build configure configure-asan packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
 
@@ -51,15 +51,19 @@ bench-optimizers: build bench-venv ## Compare strop optimize with other simplifi
 bench-profiling: build bench-venv ## Measure what profiling costs, and how fast a trace is read
 	$(BENCH_PYTHON) -m bench.profiling
 
-fuzz: packages venv ## Fuzz the parsers and the engine
-	@tools/apt-install clang libclang-rt-dev
+fuzz: configure-asan venv ## Fuzz the parsers and the engine
 	PYTHON=$(VENV)/bin/python fuzz/run
 
 check-all: test check-asan check-tsan check-models check-reports check-install ## Run the tests and every slow check
 
-check-asan: packages ## Run the C++ tests under AddressSanitizer and UBSan
-	cmake -S . -B build-asan -G Ninja -DSTROP_PYTHON=OFF -DSTROP_SANITIZE=address,undefined
-	cmake --build build-asan -j $(JOBS)
+# One build serves the sanitized tests and the fuzzers.
+configure-asan: packages
+	@tools/apt-install clang libclang-rt-dev
+	cmake -S . -B build-asan -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DSTROP_PYTHON=OFF -DSTROP_FUZZ=ON \
+		-DSTROP_SANITIZE=address,undefined,fuzzer-no-link --log-level=WARNING
+
+check-asan: configure-asan ## Run the C++ tests under AddressSanitizer and UBSan
+	cmake --build build-asan -j $(JOBS) --target cpp_tests
 	ctest --test-dir build-asan --output-on-failure -j $(JOBS)
 
 check-tsan: packages ## Run the session's tests under ThreadSanitizer

@@ -1,6 +1,6 @@
 #include "base/memory.h"
 
-#include <sanitizer/asan_interface.h>
+#include <hwy/base.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -13,6 +13,10 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/recycling.h"
+
+#if HWY_IS_ASAN
+#include <sanitizer/asan_interface.h>
+#endif
 
 namespace strop {
 namespace {
@@ -94,9 +98,11 @@ std::shared_ptr<std::byte> allocate(size_t bytes) {
   void* start = block;
   size_t space = size;
   std::align(alignment, bytes, start, space);
+#if HWY_IS_ASAN
   // Otherwise the slack would hide small overruns from AddressSanitizer.
   ASAN_POISON_MEMORY_REGION(block, size);
   ASAN_UNPOISON_MEMORY_REGION(start, bytes);
+#endif
   if (bytes >= kHugePage && used == nullptr) madvise(start, bytes / kPage * kPage, MADV_HUGEPAGE);
   in_use.fetch_add(bytes, std::memory_order_relaxed);
   return {static_cast<std::byte*>(start), [=](std::byte*) {

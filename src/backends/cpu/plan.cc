@@ -1,5 +1,7 @@
 #include "backends/cpu/plan.h"
 
+#include <hwy/base.h>
+
 #include <algorithm>
 
 #include "base/cancel.h"
@@ -99,6 +101,15 @@ void CpuPlan::run(std::span<const Tensor* const> inputs, std::span<Tensor> outpu
         break;
     }
   }
+
+#if HWY_IS_ASAN
+  // An overrun within the arena would go unseen.
+  std::vector<std::shared_ptr<std::byte>> separate;
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    if (buffers_[i].kind == Kind::kTemporary)
+      table[i] = separate.emplace_back(allocate(buffers_[i].lifetime.bytes)).get();
+  }
+#endif
 
   const Frame frame{device_.kernels, device_.pool, table};
   int64_t start = trace != nullptr ? now_ns() : 0;
