@@ -90,6 +90,7 @@ def test_verify(model, page, tmp_path):
     seen = look_at(page)
     assert seen["tiles"]["Verdict"] == "different"
     assert seen["cards"]["Outputs"]["rows"][0][0] == NAMES[0]
+    assert NAMES[0] in seen["cards"]["The first difference"]["text"]
 
 
 def test_bench(model, page):
@@ -101,3 +102,11 @@ def test_bench(model, page):
     assert len(cards["Throughput by batch"]["tooltips"]) == 6
     assert len(cards[f"The gate: {report['gate']['verdict']}"]["rows"]) == len(report["gate"]["checks"])
     assert len(cards["Under Poisson arrivals"]["rows"]) == len(report["server"]["trials"])
+
+
+def test_compare(model, page):
+    strop.compare(model, engines=["strop", "onnxruntime", "broken via false"], html=page, **QUICK)
+    cards = look_at(page)["cards"]
+    assert [row[0] for row in cards["Engines"]["rows"]] == ["strop", "onnxruntime"]
+    assert len(cards["Latency"]["tooltips"]) == 2
+    assert "broken" in cards["Failures"]["text"]

@@ -5,7 +5,7 @@ const PAGES = { bench: benchPage, compare: comparePage, profile: profilePage, ve
 function subtitle({ engine, device, instruction_set: instructions, precision, threads }) {
   if (engine?.name === "trace") return "The summary of a trace";
   return [
-    engine && `${engine.name} ${engine.version}`,
+    typeof engine === "object" ? `${engine.name} ${engine.version}` : engine,
     device === "cpu" && instructions ? `cpu (${instructions})` : device,
     precision,
     threads > 0 && plural(threads, "thread"),
