@@ -42,7 +42,16 @@ void softmax(std::span<double> scores, bool keep_zeros) {
 
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 
-double dot(std::span<const double> a, const double* b) { return std::inner_product(a.begin(), a.end(), b, 0.0); }
+double dot(std::span<const double> a, const double* b) {
+  // Independent sums, which compilers put in vectors.
+  constexpr size_t kChains = 8;
+  double sums[kChains] = {};
+  size_t i = 0;
+  for (; i + kChains <= a.size(); i += kChains) {
+    for (size_t j = 0; j < kChains; ++j) sums[j] += a[i + j] * b[i + j];
+  }
+  return std::inner_product(a.data() + i, a.data() + a.size(), b + i, std::accumulate(sums, sums + kChains, 0.0));
+}
 
 int64_t position_of_largest(std::span<const double> values) {
   return std::max_element(values.begin(), values.end()) - values.begin();

@@ -12,6 +12,7 @@ Lowering find_lowering(const Node& node, Weights& weights);
 Lowering find_movement(const Node& node, Weights& weights);
 Lowering find_gather(const Node& node, Weights& weights);
 Lowering find_scatter(const Node& node, Weights& weights);
+Lowering find_predictor(const Node& node, Weights& weights);
 Lowering find_elementwise(const Node& node, Weights& weights);
 Lowering find_quantization(const Node& node, Weights& weights);
 Lowering find_convolution(const Node& node, Weights& weights);
