@@ -92,6 +92,8 @@ SharedBytes map_file(const std::string& path) {
           })};
 }
 
+void release_pages(std::string_view bytes) { Mappings::instance().release(bytes); }
+
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_) {
   struct stat old;
   const bool exists = stat(path_.c_str(), &old) == 0;
@@ -132,7 +134,7 @@ void AtomicFile::write_through(std::string_view bytes) {
     const ssize_t written = ::write(descriptor_, bytes.data(), std::min(bytes.size(), kChunkBytes));
     if (written < 0 && errno == EINTR) continue;
     if (written < 0) fail_to_write();
-    Mappings::instance().release(bytes.substr(0, written));
+    release_pages(bytes.substr(0, written));
     bytes.remove_prefix(written);
   }
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "graph/copy.h"
+#include "io/files.h"
 #include "ops/infer.h"
 #include "rewrite/queries.h"
 #include "rewrite/scope.h"
@@ -29,7 +30,14 @@ void merge_origins(std::vector<uint32_t>& into, const std::vector<uint32_t>& mor
 }
 
 void release_if_unread(Value* value) {
-  if (value != nullptr && value->uses().empty() && !value->is_input()) value->fact.value = {};
+  constexpr size_t kWorthASystemCall = size_t{256} << 10;
+  if (value == nullptr || !value->uses().empty() || value->is_input()) return;
+  const size_t bytes = stored_bytes(value);
+  const Tensor old = std::exchange(value->fact.value, {});
+  // The other weights keep the file mapped, and with it the pages that a rule has read.
+  if (bytes >= kWorthASystemCall && is_numeric(old.dtype())) {
+    release_pages({reinterpret_cast<const char*>(old.bytes()), old.byte_size()});
+  }
 }
 
 }  // namespace

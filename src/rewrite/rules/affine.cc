@@ -24,8 +24,11 @@ struct Affine {
   Tensor shift;
 
   static Affine of(const Tensor& scale, const Tensor& shift, size_t rank) {
-    return {with_rank(combine(scale, shift, [](double a, double) { return a; }), rank),
-            with_rank(combine(scale, shift, [](double, double b) { return b; }), rank)};
+    const Shape shape = to_shape(broadcast(to_dims(scale.shape()), to_dims(shift.shape())));
+    const auto spread = [&](const Tensor& part) {
+      return with_rank(round_to(DType::kF64, part).broadcast_to(shape).aligned(), rank);
+    };
+    return {spread(scale), spread(shift)};
   }
 
   static bool all_are(const Tensor& tensor, double wanted) {
