@@ -15,11 +15,9 @@ namespace {
 
 bool is_positive(int64_t amount) { return amount > 0; }
 
-/// The window's padding with that of `pad` added. Fails unless `pad` only adds a constant round the spatial axes.
-Ints total_padding(const Node& pad, const WindowAttributes& window) {
-  using AutoPad = WindowAttributes::AutoPad;
+/// All the beginnings, then all the ends. Fails unless `pad` only adds a constant round the spatial axes.
+Ints spatial_padding(const Node& pad) {
   if (pad.as<Pad>()->mode != Pad::Mode::kConstant) fail("the padding is not a constant");
-  if (window.auto_pad != AutoPad::kNotSet && window.auto_pad != AutoPad::kValid) fail("the window pads by itself");
   const Ints amounts = to_shape(pad.as<Pad>()->amounts(input_facts(pad)));
   const size_t rank = amounts.size() / 2;
   Ints total;
@@ -31,6 +29,14 @@ Ints total_padding(const Node& pad, const WindowAttributes& window) {
       fail("the Pad adds samples or channels");
     }
   }
+  return total;
+}
+
+/// The window's padding with that of `pad` added.
+Ints total_padding(const Node& pad, const WindowAttributes& window) {
+  using AutoPad = WindowAttributes::AutoPad;
+  if (window.auto_pad != AutoPad::kNotSet && window.auto_pad != AutoPad::kValid) fail("the window pads by itself");
+  Ints total = spatial_padding(pad);
   if (window.auto_pad == AutoPad::kValid || window.pads.empty()) return total;
   if (window.pads.size() != total.size()) fail("the ranks differ");
   std::ranges::transform(total, window.pads, total.begin(), checked_add);
@@ -54,6 +60,32 @@ Rule fold_pad_into_conv() {
       .replace([=](const Match& m, Patch& p) {
         const Ints pads = total_padding(m.node(pad), m.root().as<Conv>()->attributes);
         return p.copy(m.root(), 0, m[x], explicit_padding(m.root(), pads)).output();
+      });
+}
+
+/// The pads of a ConvTranspose crop its output, to which each zero round the input adds one stride.
+Rule fold_pad_into_conv_transpose() {
+  Var x;
+  const Pattern pad = whole("Pad", {x}).shared();
+  return Rule("fold-pad", Level::kExtended, "")
+      .match(whole("ConvTranspose", {pad}))
+      .require("the Pad adds zeros", [=](const Match& m) { return fill_of(m.node(pad)) == 0; })
+      .replace([=](const Match& m, Patch& p) -> Value* {
+        const ConvTranspose& conv = *m.root().as<ConvTranspose>();
+        const WindowAttributes& window = conv.attributes;
+        const Ints added = spatial_padding(m.node(pad));
+        Ints crops = window.pads;
+        if (window.auto_pad != WindowAttributes::AutoPad::kNotSet || !conv.output_shape.empty() ||
+            crops.size() != added.size() || (!window.strides.empty() && window.strides.size() * 2 != added.size())) {
+          return p.refuse("the output is not cropped by explicit pads");
+        }
+        for (size_t i = 0; i < crops.size(); ++i) {
+          const int64_t stride = window.strides.empty() ? 1 : window.strides[i % window.strides.size()];
+          const int64_t growth = checked_mul(added[i], stride);
+          if (growth > crops[i]) return p.refuse("the Pad adds more than is cropped");
+          crops[i] -= growth;
+        }
+        return p.copy(m.root(), 0, m[x], {{"pads", crops}}).output();
       });
 }
 
@@ -89,6 +121,8 @@ Rule fold_pad_into_pool() {
 
 }  // namespace
 
-void add_padding(Rules& rules) { rules.insert(rules.end(), {fold_pad_into_conv(), fold_pad_into_pool()}); }
+void add_padding(Rules& rules) {
+  rules.insert(rules.end(), {fold_pad_into_conv(), fold_pad_into_conv_transpose(), fold_pad_into_pool()});
+}
 
 }  // namespace strop

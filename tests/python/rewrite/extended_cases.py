@@ -45,6 +45,11 @@ CASES = [
     Case("fold-scale-and-shift", "int64[n] x", "a = Div(x, 4); y = Mul(a, 4)"),
     Case("fold-pad", IMAGE, f"{PAD}); y = Conv<pads=[1, 0, 0, 1], strides=[2, 2]>(p, w_4x2x3x3)", "Conv"),
     Case("fold-pad", IMAGE, f'{PAD}); y = Conv<auto_pad="VALID">(p, w_4x2x3x3)', "Conv", opset=11),
+    Case("fold-pad", IMAGE, f"{PAD}); y = ConvTranspose<pads=[2, 0, 3, 1], strides=[2, 1], output_padding=[1, 0]>"
+         "(p, w_2x4x3x3, b_4)", "ConvTranspose"),
+    Case("fold-pad", IMAGE, f"{PAD}); y = ConvTranspose<pads=[1, 0, 3, 1], strides=[2, 1]>(p, w_2x4x3x3)"),
+    Case("fold-pad", IMAGE, f"{PAD}, 1.0); y = ConvTranspose<pads=[1, 1, 1, 1]>(p, w_2x4x3x3)"),
+    Case("fold-pad", IMAGE, f'{PAD}); y = ConvTranspose<auto_pad="SAME_UPPER">(p, w_2x4x3x3)'),
     Case("fold-pad", IMAGE, f"{PAD}); y = AveragePool<kernel_shape=[2, 2]>(p)", "AveragePool"),
     Case("fold-pad", IMAGE, f"{PAD}, -inf); y = MaxPool<kernel_shape=[2, 2]>(p)", "MaxPool"),
     Case("fold-pad", IMAGE, f"r = Relu(x); {PAD.replace('(x', '(r')}); y = MaxPool<kernel_shape=[2, 2]>(p)",
