@@ -67,7 +67,8 @@ check-asan: configure-asan ## Run the C++ tests under AddressSanitizer and UBSan
 	ctest --test-dir build-asan --output-on-failure -j $(JOBS)
 
 check-tsan: packages ## Run the session's tests under ThreadSanitizer
-	cmake -S . -B build-tsan -G Ninja -DSTROP_PYTHON=OFF -DSTROP_SANITIZE=thread
+	@tools/apt-install clang libclang-rt-dev
+	cmake -S . -B build-tsan -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DSTROP_PYTHON=OFF -DSTROP_SANITIZE=thread
 	cmake --build build-tsan -j $(JOBS) --target session_test
 	ctest --test-dir build-tsan --output-on-failure --no-tests=error -R '^session$$'
 

@@ -9,13 +9,6 @@
 namespace strop {
 namespace {
 
-DType dtype_named(const std::string& name) {
-  for (int number = 0; number <= static_cast<int>(DType::kMap); ++number) {
-    if (name_of(static_cast<DType>(number)) == name) return static_cast<DType>(number);
-  }
-  fail("a message has the unknown type '{}'", name);
-}
-
 /// Describes tensors, and gathers their elements into a payload.
 class Packer {
  public:
@@ -94,18 +87,16 @@ std::vector<NamedTensor> unpack_all(const Json& list, std::string_view payload) 
 }
 
 void read_json(const Frame& frame, const std::function<void(const Json&)>& read) {
-  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxNesting) fail("a message is nested too deeply");
-    return true;
-  };
   try {
-    read(Json::parse(frame.json, limit_depth));
+    read(parse_json(frame.json));
   } catch (const Json::exception& error) {
     fail("a message breaks the worker protocol: {}", error.what());
   }
 }
 
 }  // namespace
+
+std::string as_sent(const std::string& name) { return Json::parse(dump(name)); }
 
 Frame encode(const Request& request) {
   Packer packer;

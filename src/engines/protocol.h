@@ -42,6 +42,9 @@ struct Reply {
 /// What a worker says as it starts. It answers no request.
 inline constexpr std::string_view kGreeting = "greeting";
 
+/// A name as a message carries it, with bytes that are not UTF-8 replaced.
+std::string as_sent(const std::string& name);
+
 Frame encode(const Request& request);
 Frame encode(const Reply& reply, std::string_view kind);
 /// These fail on a message that breaks the protocol.

@@ -7,6 +7,7 @@
 
 #include "base/cancel.h"
 #include "base/version.h"
+#include "engines/protocol.h"
 
 namespace strop {
 namespace {
@@ -45,7 +46,7 @@ class StropEngine : public Engine {
     memory_.loaded = status_bytes("VmRSS:");
 
     inputs_.resize(session_->inputs().size());
-    for (const auto& [name, tensor] : inputs) inputs_[session_->input_index(name)] = tensor.aligned();
+    for (const auto& [name, tensor] : inputs) inputs_[position_of(name)] = tensor.aligned();
     start = now_ns();
     session_->run(inputs_);
     info_.first_result_seconds = info_.load_seconds + seconds_of(now_ns() - start);
@@ -101,6 +102,13 @@ class StropEngine : public Engine {
   }
 
  private:
+  size_t position_of(const std::string& name) const {
+    const std::vector<Port>& ports = session_->inputs();
+    auto port = std::ranges::find(ports, name, &Port::name);
+    if (port == ports.end()) port = std::ranges::find(ports, name, [](const Port& own) { return as_sent(own.name); });
+    return session_->input_index(port != ports.end() ? port->name : name);
+  }
+
   std::optional<Session> session_;
   std::vector<Tensor> inputs_;
   EngineInfo info_;

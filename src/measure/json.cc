@@ -55,14 +55,6 @@ Json output_json(const NamedTensor& output) {
 
 }  // namespace
 
-Json parse_report(std::string_view text) {
-  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxNesting) fail("it is nested too deeply");
-    return true;
-  };
-  return Json::parse(text, limit_depth);
-}
-
 Json header(std::string_view command, const Setup& setup) {
   Json json = report_header(command);
   json.update({{"model", setup.model},
@@ -204,13 +196,6 @@ Json gate_json(const GateReport& gate) {
           {"nodes", array_of(gate.nodes, growth_json)}};
 }
 
-DType dtype_named(const std::string& name) {
-  for (int number = 0; number <= static_cast<int>(DType::kMap); ++number) {
-    if (name_of(static_cast<DType>(number)) == name) return static_cast<DType>(number);
-  }
-  fail("it has an input of the unknown type '{}'", name);
-}
-
 BenchReport saved_bench(const Json& json) {
   if (json.at("format") != "strop.bench") fail("it is not a report of strop bench");
   if (json.at("version") != kReportVersion) fail("this Strop reads only version {} of the report", kReportVersion);
@@ -300,7 +285,7 @@ std::string to_json(const BenchReport& report) {
 
 BenchReport read_saved_bench(std::string_view json, std::string_view name) {
   try {
-    return saved_bench(parse_report(json));
+    return saved_bench(parse_json(json));
   } catch (const std::exception& error) {
     fail("cannot use '{}' as a baseline: {}", name, error.what());
   }

@@ -20,9 +20,6 @@ Json or_null(const std::optional<T>& value, Convert convert = {}) {
   return value ? Json(convert(*value)) : Json();
 }
 
-/// Fails on JSON that is nested deeper than any report, since the library copies a value by recursion.
-Json parse_report(std::string_view text);
-
 /// The fields that the report of a measurement starts with.
 Json header(std::string_view command, const Setup& setup);
 

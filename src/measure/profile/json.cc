@@ -222,7 +222,7 @@ std::string to_json(const ProfileReport& report) {
 
 ProfileReport read_saved_profile(std::string_view text) {
   try {
-    return read_report(parse_report(text));
+    return read_report(parse_json(text));
   } catch (const Json::exception& error) {
     fail("{}", error.what());
   }

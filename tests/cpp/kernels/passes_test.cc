@@ -133,8 +133,9 @@ TEST(Elementwise, WideIntegers) {
     const Shape shape = t.shape(t.between(0, 3), 20);
     const double limit = t.one_of({3.0, 2e9});
     t.kernel = "integer";
-    t.output(t.add(t.one_of({"Add", "Sub", "Mul", "Min", "Max", "Equal", "Less", "Greater", "GreaterOrEqual"}),
-                   {t.operand_of(dtype, shape, -limit, limit), t.operand_of(dtype, t.broadcastable_to(shape), -limit, limit)}));
+    t.output(t.add(
+        t.one_of({"Add", "Sub", "Mul", "Min", "Max", "Equal", "Less", "Greater", "GreaterOrEqual"}),
+        {t.operand_of(dtype, shape, -limit, limit), t.operand_of(dtype, t.broadcastable_to(shape), -limit, limit)}));
   });
 }
 
@@ -148,7 +149,8 @@ TEST(Movement, ScatterToKnownPlaces) {
     updates.insert(updates.begin(), count);
     t.kernel = "scatter";
     t.exact = true;
-    t.output(t.add("ScatterND", {t.operand(shape), t.constant(Tensor::from_ints(DType::kI64, {count, depth}, indices)), t.operand(updates)}));
+    t.output(t.add("ScatterND", {t.operand(shape), t.constant(Tensor::from_ints(DType::kI64, {count, depth}, indices)),
+                                 t.operand(updates)}));
   });
 }
 
@@ -157,7 +159,9 @@ TEST(Movement, OneHot) {
     const Shape shape = t.shape(t.between(0, 2), 9);
     const int64_t depth = t.size(20);
     t.exact = true;
-    t.output(t.add("OneHot", {t.operand_of(DType::kI64, shape, -25, 25), t.ints({depth}), t.constant(t.random({2}))},
+    t.output(t.add("OneHot",
+                   {t.operand_of(DType::kI64, shape, -25, 25), t.ints({depth}),
+                    t.constant(t.one_in(2) ? t.random({2}) : Tensor::vector(Ints{-3, 5}))},
                    {{"axis", t.between(-1, std::ssize(shape))}}));
   });
 }

@@ -43,7 +43,11 @@ bool lower_quantize(Planner& p, const QuantizeLinear& op) {
 
 bool lower_dequantize(Planner& p, const DequantizeLinear& op) {
   const Fact& x = p.fact(p.input(0));
-  const bool is_exact = is_narrow_integer(x.dtype) || (x.dtype == DType::kI32 && p.input(2) == nullptr);
+  // f32 lanes cannot subtract from an int32 exactly, but its zero point is 0 in practice.
+  const Tensor zero_point = p.input(2) != nullptr ? p.fact(p.input(2)).value : Tensor::scalar(DType::kI32, 0);
+  const bool is_exact =
+      is_narrow_integer(x.dtype) ||
+      (x.dtype == DType::kI32 && zero_point && zero_point.same_bits(Tensor::zeros(x.dtype, zero_point.shape())));
   if (!is_exact || p.fact(p.output()).dtype != DType::kF32 || !has_simple_scales(p, op)) return false;
   Expr codes = p.expression(p.input(0), x.size().value());
   if (p.input(2) != nullptr) codes = apply(Op::kSub, codes, parameter(p, op, 2));

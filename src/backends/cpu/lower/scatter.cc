@@ -38,13 +38,14 @@ bool lower_scatter(Planner& p) {
   const View updates = p.arranged(p.view(p.input(2)), row_major(p.fact(p.input(2)).rank()));
   const View out = p.allocate(dtype, shape, row_major(shape.size()));
   emit_copy(p, p.view(p.input(0)), out);
-  p.emit("scatter", {updates.buffer, out.buffer}, [runs = std::move(runs), from = updates.address(), to = out.address()](const Frame& frame) {
-    const std::byte* source = frame.at<std::byte>(from);
-    for (const Run& run : runs) {
-      std::memcpy(frame.at<std::byte>(to) + run.target, source, run.size);
-      source += run.size;
-    }
-  });
+  p.emit("scatter", {updates.buffer, out.buffer},
+         [runs = std::move(runs), from = updates.address(), to = out.address()](const Frame& frame) {
+           const std::byte* source = frame.at<std::byte>(from);
+           for (const Run& run : runs) {
+             std::memcpy(frame.at<std::byte>(to) + run.target, source, run.size);
+             source += run.size;
+           }
+         });
   p.define(p.output(), out);
   return true;
 }
@@ -54,8 +55,12 @@ bool lower_one_hot(Planner& p) {
   constexpr int64_t kLongestAxis = 1 << 15;
   const Shape shape = p.shape(p.output());
   const size_t axis = resolve_axis(p.node().attributes.integer("axis", -1), shape.size());
-  if (!p.is_float(p.output()) || !is_integer(p.fact(p.input(0)).dtype) || shape[axis] > kLongestAxis) return false;
-  const std::vector<double> values = p.fact(p.input(2)).constant().to_doubles();
+  const Tensor& off_and_on = p.fact(p.input(2)).constant();
+  const DType dtype = off_and_on.dtype();
+  if (!is_numeric(dtype) || !off_and_on.cast(DType::kF32).cast(dtype).same_bits(off_and_on) ||
+      !is_integer(p.fact(p.input(0)).dtype) || shape[axis] > kLongestAxis)
+    return false;
+  const std::vector<double> values = off_and_on.to_doubles();
 
   Shape index_shape = shape;
   index_shape[axis] = 1;
@@ -67,7 +72,12 @@ bool lower_one_hot(Planner& p) {
     return apply(Op::kEqual, indices, leaf(p.constant(Tensor::from_ints(DType::kF32, along_axis, positions))));
   };
   const Expr is_hot = apply(Op::kMax, matches(0), matches(-shape[axis]));
-  define_chain(p, apply({Op::kSelect}, {is_hot, leaf(p.scalar(values[1])), leaf(p.scalar(values[0]))}));
+  const Expr result = apply({Op::kSelect}, {is_hot, leaf(p.scalar(values[1])), leaf(p.scalar(values[0]))});
+  if (p.is_float(p.output())) {
+    define_chain(p, result);
+  } else {
+    p.define(p.output(), converted(p, materialise(p, result, DType::kF32, shape, row_major(shape.size())), dtype));
+  }
   return true;
 }
 
