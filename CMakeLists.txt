@@ -17,10 +17,10 @@ add_library(strop_engine STATIC ${engine_sources})
 target_include_directories(strop_engine PUBLIC src)
 target_link_libraries(strop_engine PUBLIC strop_dependencies)
 if(STROP_SANITIZE)
-  # Vector code is slow to instrument, and its branches tell a fuzzer little.
+  # Optimised and instrumented, each takes minutes to compile. Their branches tell a fuzzer little.
   file(GLOB kernel_sources src/backends/cpu/kernels/*.cc)
   set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS
-                              "-fno-unroll-loops;$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>")
+                              "-O0;$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>")
 endif()
 
 # The engine, and the jobs that stand on it.

@@ -15,7 +15,7 @@ CLANG_FORMAT := clang-format-14
 CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src python tests fuzz -name '*.cc' -o -name '*.h')
 
-.PHONY: help demo test lint bench bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
+.PHONY: help demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
 	check-reports bench-profiling build configure configure-asan packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
@@ -47,6 +47,10 @@ bench: build bench-venv ## Time Strop beside ONNX Runtime and OpenVINO on the su
 
 bench-optimizers: build bench-venv ## Compare strop optimize with other simplifiers
 	$(BENCH_PYTHON) -m bench.optimizers
+
+bench-measurement: build ## Measure the benchmark harness's overhead, and try the gate
+	PYTHONPATH="$(CURDIR)/build/python" $(VENV)/bin/python -m bench.measurement harness --write
+	PYTHONPATH="$(CURDIR)/build/python" $(VENV)/bin/python -m bench.measurement gate --write
 
 bench-profiling: build bench-venv ## Measure what profiling costs, and how fast a trace is read
 	$(BENCH_PYTHON) -m bench.profiling

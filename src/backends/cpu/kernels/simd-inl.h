@@ -15,11 +15,7 @@
 #include "backends/cpu/kernels/kernels.h"
 
 #ifndef STROP_UNROLL
-#if HWY_IS_ASAN || HWY_IS_TSAN  // Unrolled and instrumented, a kernel takes minutes to compile.
-#define STROP_UNROLL
-#else
 #define STROP_UNROLL _Pragma("GCC unroll 32")
-#endif
 #define STROP_LAMBDA HWY_ATTR __attribute__((always_inline))
 #endif
 
