@@ -61,6 +61,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::optional<Model> model = try_parse(begin_case(data, size));
   if (!model) return 0;
   attempt([&] { run(*model, {.threads = 1}); });
+  attempt([&] { run(*model, {.threads = 1, .simplify = false}); });  // Defaults are not folded, and reach the kernels.
   attempt([&] { run(*model, {.threads = 1, .simplify = false, .reference_only = true}); });
   attempt([&] { simplify_and_write(model->clone()); });
   return 0;

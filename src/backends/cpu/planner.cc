@@ -6,6 +6,7 @@
 #include "backends/cpu/copy.h"
 #include "backends/cpu/lower/lowerings.h"
 #include "base/cancel.h"
+#include "base/memory.h"
 #include "ops/evaluate.h"
 #include "ops/infer.h"
 #include "ops/recurrent.h"
@@ -105,6 +106,8 @@ bool Planner::infer_and_fold() {
       fail("{}: output {} does not follow from these inputs", describe(*node_), i);
     }
     const int64_t size = result.size().value();
+    // Even a view has to fit, which keeps every product of sizes in a kernel far from overflow.
+    naming_faults(*node_, [&] { check_memory(size, size_of(result.dtype)); });
     result.value = size == 0 ? Tensor(result.dtype, to_shape(result.dims())) : result.known_value();
     result.symbolic.reset();
     all_known &= result.is_constant();
