@@ -141,7 +141,8 @@ std::vector<Tensor> Session::run(std::span<const Tensor> given, Trace* trace) co
   for (size_t i = 0; overrides && i < ports.size(); ++i) {
     if (!given[i]) arguments[i] = ports[i].default_value;
   }
-  std::vector<Tensor> results = (overrides ? state_->general() : *state_->usual).executor->run(std::move(arguments), trace);
+  std::vector<Tensor> results =
+      (overrides ? state_->general() : *state_->usual).executor->run(std::move(arguments), trace);
   for (Tensor& result : results) {
     if (result.is_shared() || is_container(result.dtype())) result = result.clone();
   }

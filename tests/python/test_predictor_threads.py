@@ -1,7 +1,6 @@
 import numpy as np
-from onnx import TensorProto, helper
-
 import strop
+from onnx import TensorProto, helper
 
 
 def test_rows_shared_among_threads_keep_their_scores():

@@ -92,7 +92,9 @@ Json difference_json(const ProfileDifference& difference) {
           {"nodes", array_of(difference.nodes, change_json)}};
 }
 
-DType read_dtype(const Json& json) { return json.is_null() ? DType::kUndefined : dtype_named(json.get<std::string>()); }
+DType read_dtype(const Json& json) {
+  return json.is_null() ? DType::kUndefined : dtype_in_trace(json.get<std::string>());
+}
 
 Setup read_setup(const Json& json) {
   Setup setup{.model = json.at("model"),

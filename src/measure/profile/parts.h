@@ -28,6 +28,6 @@ std::vector<Finding> diagnose(const ProfileReport& report);
 /// What ONNX Runtime's traces call an element type, such as `float`.
 std::string_view trace_name_of(DType dtype);
 /// Takes that name or `name_of`'s. Any other is `kUndefined`.
-DType dtype_named(std::string_view name);
+DType dtype_in_trace(std::string_view name);
 
 }  // namespace strop

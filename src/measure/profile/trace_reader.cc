@@ -68,7 +68,7 @@ std::vector<NodeInput> read_operands(std::string_view text) {
   JsonScanner json(text);
   for (json.expect('['); json.next(']');) {
     for (json.expect('{'); json.next('}');) {
-      NodeInput& operand = operands.emplace_back(NodeInput{dtype_named(json.key())});
+      NodeInput& operand = operands.emplace_back(NodeInput{dtype_in_trace(json.key())});
       for (json.expect('['); json.next(']');) operand.shape.push_back(static_cast<int64_t>(to_number(json.value())));
     }
   }
@@ -194,7 +194,7 @@ std::string_view trace_name_of(DType dtype) {
   return dtype == DType::kF32 ? "float" : dtype == DType::kF64 ? "double" : name_of(dtype);
 }
 
-DType dtype_named(std::string_view name) {
+DType dtype_in_trace(std::string_view name) {
   for (int number = 1; number <= static_cast<int>(DType::kMap); ++number) {
     const auto dtype = static_cast<DType>(number);
     if (name == name_of(dtype) || name == trace_name_of(dtype)) return dtype;

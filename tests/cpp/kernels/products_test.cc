@@ -75,7 +75,7 @@ Value* depthwise_convolution(Trial& t) {
     window.attributes = {{"strides", Ints(2, t.between(1, 2))}, {"pads", Ints(4, side / 2)}};
   }
   const Shape sizes = {t.between(2, 70), t.one_of({1, 1, 1, 2, 3})};
-return convolution(t, window, sizes[0], 1, sizes[1]);
+  return convolution(t, window, sizes[0], 1, sizes[1]);
 }
 
 Value* winograd_convolution(Trial& t) {
@@ -250,7 +250,8 @@ TEST(Conv, ExpansionRunsWithItsDepthwise) {
   run_trials(24, [](Trial& t) {
     const int64_t inputs = t.size(8), channels = t.between(16, 150), side = t.one_of({3, 5});
     const Shape image = t.one_in(8) ? Shape{70, 40} : Shape{t.between(50, 60), t.size(9)};
-    Value* expanded = t.add("Conv", {t.operand(joined({t.size(2), inputs}, image)), t.weights({channels, inputs, 1, 1}), t.weights({channels})});
+    Value* expanded = t.add("Conv", {t.operand(joined({t.size(2), inputs}, image)), t.weights({channels, inputs, 1, 1}),
+                                     t.weights({channels})});
     Value* y = t.add("Conv", {activation(t, expanded), t.weights({channels, 1, side, side}), t.weights({channels})},
                      {{"group", channels}, {"strides", Ints(2, t.between(1, 2))}, {"pads", Ints(4, side / 2)}});
     t.kernel = "convolution+depthwise";
@@ -270,7 +271,6 @@ TEST(Products, FewColumns) {
       t.output(with_epilogue(t, matrix_product(t, {sizes[0]}, sizes[1], columns), 1));
     }
   });
-  
 }
 
 /// A product that is large enough to be narrowed, where each operand is off by up to `rounding` of its largest value.
@@ -281,7 +281,9 @@ void narrowed_product(Trial& t, const std::string& precision, double rounding) {
     const int64_t channels = t.one_of({129, 400});
     t.kernel = "convolution-" + precision;
     t.sums_products(6 * channels);
-    y = t.add("Conv", {t.operand({t.size(2), channels, t.size(4), t.size(4)}), t.constant(t.random({columns, channels, 2, 3}))}, {{"pads", Ints(4, 1)}});
+    y = t.add("Conv",
+              {t.operand({t.size(2), channels, t.size(4), t.size(4)}), t.constant(t.random({columns, channels, 2, 3}))},
+              {{"pads", Ints(4, 1)}});
   } else {
     const int64_t depth = t.between(128, t.one_in(4) ? 2600 : 500);
     t.kernel = "gemm-" + precision;
@@ -294,11 +296,13 @@ void narrowed_product(Trial& t, const std::string& precision, double rounding) {
 }
 
 TEST(Precision, I16) {
-  run_trials(24, [](Trial& t) { narrowed_product(t, "i16", 0x1p-13); }, "i16");
+  run_trials(
+      24, [](Trial& t) { narrowed_product(t, "i16", 0x1p-13); }, "i16");
 }
 
 TEST(Precision, BF16) {
-  run_trials(24, [](Trial& t) { narrowed_product(t, "bf16", 0x1p-9); }, "bf16");
+  run_trials(
+      24, [](Trial& t) { narrowed_product(t, "bf16", 0x1p-9); }, "bf16");
 }
 
 TEST(Precision, I16RunsKeepTheirScaleAndNeverOverflow) {

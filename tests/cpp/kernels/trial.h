@@ -28,7 +28,9 @@ struct Trial : Problem {
   bool may_use_reference = false;
 };
 
-/// Draws `count` trials, and runs each with every instruction set that has the precision, on 1 and 3 threads. Returns the kernels that ran under all of them.
-std::set<std::string> run_trials(int count, const std::function<void(Trial&)>& draw, std::string_view precision = "f32");
+/// Draws `count` trials, and runs each with every instruction set that has the precision, on 1 and 3 threads. Returns
+/// the kernels that ran under all of them.
+std::set<std::string> run_trials(int count, const std::function<void(Trial&)>& draw,
+                                 std::string_view precision = "f32");
 
 }  // namespace strop::testing

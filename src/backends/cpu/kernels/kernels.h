@@ -190,7 +190,8 @@ struct Kernels {
   /// `out = exp(x - max(x))`. Returns the sum and sets `peak` to the maximum.
   float (*exponentiate)(const float* x, float* out, int64_t count, float& peak);
   /// Likewise for `x * scale + mask`, in place, on rows that are padded to whole vectors. `mask` may be null.
-  void (*exponentiate_rows)(float* x, int64_t stride, int64_t rows, int64_t count, float scale, const float* mask, int64_t mask_stride, float* sums);
+  void (*exponentiate_rows)(float* x, int64_t stride, int64_t rows, int64_t count, float scale, const float* mask,
+                            int64_t mask_stride, float* sums);
   /// Divides each row by its divisor, in place.
   void (*divide_rows)(float* x, int64_t stride, int64_t rows, int64_t count, const float* divisors);
 };

@@ -19,7 +19,8 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
   if (rows == 3 && to_stride == 3) {  // The planes of a colour image.
     int64_t c = 0;
     for (const Whole all; c + kLanes <= columns; c += kLanes) {
-      hn::StoreInterleaved3(all.load(from + c), all.load(from + from_stride + c), all.load(from + 2 * from_stride + c), F32(), to + 3 * c);
+      hn::StoreInterleaved3(all.load(from + c), all.load(from + from_stride + c), all.load(from + 2 * from_stride + c),
+                            F32(), to + 3 * c);
     }
     from += c;
     to += 3 * c;
@@ -175,7 +176,8 @@ void normalise(const float* x, float mean, float factor, const float* gain, cons
 // In these two, a NaN need not win the maximum: it reaches the sum by itself.
 float exponentiate(const float* x, float* out, int64_t count, float& peak) {
   const auto element = [=](int64_t i, auto access) STROP_LAMBDA { return access.load(x + i); };
-  const Vec highest = hn::MaxOfLanes(F32(), accumulate(count, -INFINITY, element, [](Vec a, Vec b) STROP_LAMBDA { return hn::Max(a, b); }));
+  const Vec highest = hn::MaxOfLanes(
+      F32(), accumulate(count, -INFINITY, element, [](Vec a, Vec b) STROP_LAMBDA { return hn::Max(a, b); }));
   peak = hn::GetLane(highest);
   return sum(count, [=](int64_t i, auto access) STROP_LAMBDA {
     const Vec y = exp_negative(access.pad(element(i, access) - highest, zero()));
@@ -186,7 +188,8 @@ float exponentiate(const float* x, float* out, int64_t count, float& peak) {
 
 /// Several rows at once, so that one's reductions overlap the others' work.
 template <int kRows>
-HWY_INLINE void exponentiate_together(float* x, int64_t stride, int64_t count, Vec scale, const float* mask, int64_t mask_stride, float* sums) {
+HWY_INLINE void exponentiate_together(float* x, int64_t stride, int64_t count, Vec scale, const float* mask,
+                                      int64_t mask_stride, float* sums) {
   Vec peaks[kRows];
   Vec totals[kRows];
   STROP_UNROLL
@@ -218,17 +221,21 @@ HWY_INLINE void exponentiate_together(float* x, int64_t stride, int64_t count, V
   for (int r = 0; r < kRows; ++r) sums[r] = sum_of_lanes(totals[r]);
 }
 
-void exponentiate_rows(float* x, int64_t stride, int64_t rows, int64_t count, float scale, const float* mask, int64_t mask_stride, float* sums) {
+void exponentiate_rows(float* x, int64_t stride, int64_t rows, int64_t count, float scale, const float* mask,
+                       int64_t mask_stride, float* sums) {
   const auto mask_of = [&](int64_t r) { return mask != nullptr ? mask + r * mask_stride : nullptr; };
   int64_t r = 0;
-  for (; r + 4 <= rows; r += 4) exponentiate_together<4>(x + r * stride, stride, count, splat(scale), mask_of(r), mask_stride, sums + r);
-  for (; r < rows; ++r) exponentiate_together<1>(x + r * stride, stride, count, splat(scale), mask_of(r), mask_stride, sums + r);
+  for (; r + 4 <= rows; r += 4)
+    exponentiate_together<4>(x + r * stride, stride, count, splat(scale), mask_of(r), mask_stride, sums + r);
+  for (; r < rows; ++r)
+    exponentiate_together<1>(x + r * stride, stride, count, splat(scale), mask_of(r), mask_stride, sums + r);
 }
 
 void divide_rows(float* x, int64_t stride, int64_t rows, int64_t count, const float* divisors) {
   for (int64_t r = 0; r < rows; ++r, x += stride) {
     const Vec factor = splat(1 / divisors[r]);
-    for_each_vector(count, [=](int64_t i, auto access) STROP_LAMBDA { access.store(access.load(x + i) * factor, x + i); });
+    for_each_vector(count,
+                    [=](int64_t i, auto access) STROP_LAMBDA { access.store(access.load(x + i) * factor, x + i); });
   }
 }
 
@@ -283,8 +290,8 @@ void fill_rows(Kernels& kernels) {
   kernels.moments = moments;
   kernels.normalise = normalise;
   kernels.exponentiate = exponentiate;
-kernels.exponentiate_rows = exponentiate_rows;
-kernels.divide_rows = divide_rows;
+  kernels.exponentiate_rows = exponentiate_rows;
+  kernels.divide_rows = divide_rows;
 }
 
 }  // namespace

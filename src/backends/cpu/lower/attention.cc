@@ -46,8 +46,9 @@ struct Attention {
 
   /// Turns the scores of some queries into weights, and gives what each row must be divided by.
   void weigh(const Frame& frame, int64_t head, Share queries, float* scores, float* sums) const {
-    frame.kernels.exponentiate_rows(scores, score_pitch(), queries.size(), keys, scale, mask ? mask->row(frame, head, queries.begin) : nullptr,
-                                    mask ? mask->row_stride : 0, sums);
+    frame.kernels.exponentiate_rows(scores, score_pitch(), queries.size(), keys, scale,
+                                    mask ? mask->row(frame, head, queries.begin) : nullptr, mask ? mask->row_stride : 0,
+                                    sums);
     for (int64_t r = 0; nan_to_zero && r < queries.size(); ++r) {
       if (!std::isnan(sums[r])) continue;
       std::fill_n(scores + r * score_pitch(), keys, 0.0F);
@@ -61,7 +62,7 @@ struct Attention {
     for (int64_t query = queries.begin; query < queries.end; ++query) {
       frame.kernels.dots(q.row(frame, head, query), kt.row(frame, head, 0), kt.column_stride, keys, depth, scratch);
       float sum = 0;
- weigh(frame, head, Share::between(query, query + 1), scratch, &sum);
+      weigh(frame, head, Share::between(query, query + 1), scratch, &sum);
       frame.kernels.blend(values, scratch, keys, out.row(frame, head, query), width);
       frame.kernels.divide_rows(out.row(frame, head, query), 0, 1, width, &sum);
     }

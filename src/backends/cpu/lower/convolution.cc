@@ -177,7 +177,7 @@ Lowering find_integer_convolution(const Node& node, const Conv& op, Weights& sto
     Convolution conv{centred_input(p, {}, dtype, order), op.window(p.shape(p.input(0)), shape), shape[0], {}};
     if (packed == nullptr) {
       conv.x = one_channel_each(p, conv);
-lower_depthwise(p, conv, p.constant(weights));
+      lower_depthwise(p, conv, p.constant(weights));
     } else {
       const RightOperand right{.packed = packed, .arithmetic = in_pairs ? Arithmetic::kI16Pairs : Arithmetic::kF32};
       defer_products(p, direct_products(p, conv, op.groups, right), order, "convolution");
@@ -204,7 +204,9 @@ Lowering find_convolution(const Node& node, Weights& weights) {
       const Matrices matrices = matrices_of(shape[0], shape[1], taps_of(shape), op->groups);
       const Ints& dilations = op->attributes.dilations;
       const bool merges = shape[1] < kShortTap && (dilations.empty() || dilations.back() == 1);
-      packed = suits_winograd(*op, shape) && !weights.is_thin(matrices.layout) ? RightOperand{weights.pack(node, 1, matrices)} : pack_weights(weights, node, matrices, merges ? shape.back() : 1);
+      packed = suits_winograd(*op, shape) && !weights.is_thin(matrices.layout)
+                   ? RightOperand{weights.pack(node, 1, matrices)}
+                   : pack_weights(weights, node, matrices, merges ? shape.back() : 1);
     }
   }
   return [op, &weights, packed](Planner& p) { return lower_convolution(p, *op, weights, packed); };

@@ -188,10 +188,12 @@ bool lower_binary(Planner& p, const Binary& binary) {
   const std::optional<Op> op = op_of(binary.fn);
   const auto inputs = p.node().inputs();
   if (!op) return false;
-  if (binary.fn == BinaryFn::kAdd && inputs.size() == 2 && (fuse_addition(p, 0, 1) || fuse_addition(p, 1, 0))) return true;
+  if (binary.fn == BinaryFn::kAdd && inputs.size() == 2 && (fuse_addition(p, 0, 1) || fuse_addition(p, 1, 0)))
+    return true;
   const bool reversed = binary.fn == BinaryFn::kGreater || binary.fn == BinaryFn::kGreaterOrEqual;
   if (!std::all_of(inputs.begin(), inputs.end(), [&](const Value* v) { return is_float_or_bool(p, v); })) {
-    return inputs.size() == 2 && binary.fn != BinaryFn::kMean && lower_integer_binary(p, *op, inputs[reversed ? 1 : 0], inputs[reversed ? 0 : 1]);
+    return inputs.size() == 2 && binary.fn != BinaryFn::kMean &&
+           lower_integer_binary(p, *op, inputs[reversed ? 1 : 0], inputs[reversed ? 0 : 1]);
   }
   const Shape shape = p.shape(p.output());
   Expr result = operand(p, 0);

@@ -156,9 +156,11 @@ bool lower_batch_norm(Planner& p, const BatchNorm& op) {
     factors = p.constant(Tensor::from_doubles(DType::kF32, shape, scales));
   } else {
     const Expr deviations = apply({Op::kSqrt}, {apply(Op::kAdd, leaf(parameter(4)), leaf(p.scalar(op.epsilon)))});
-    factors = materialise(p, apply(Op::kDiv, leaf(parameter(1)), deviations), DType::kF32, shape, row_major(shape.size()));
+    factors =
+        materialise(p, apply(Op::kDiv, leaf(parameter(1)), deviations), DType::kF32, shape, row_major(shape.size()));
   }
-  define_chain(p, normalised(p.expression(p.input(0), p.fact(p.output()).size().value()), parameter(3), factors, parameter(2)));
+  define_chain(
+      p, normalised(p.expression(p.input(0), p.fact(p.output()).size().value()), parameter(3), factors, parameter(2)));
   return true;
 }
 

@@ -47,7 +47,8 @@ RightOperand pack_at_run_time(Planner& planner, const View& source, const Matric
 }
 
 RightOperand pack_weights(Weights& weights, const Node& node, Matrices matrices, int64_t merged_taps) {
-  if (matrices.offsets.size() == 1) matrices.layout.arithmetic = weights.arithmetic_for(node, matrices.layout, merged_taps);
+  if (matrices.offsets.size() == 1)
+    matrices.layout.arithmetic = weights.arithmetic_for(node, matrices.layout, merged_taps);
   return {.packed = weights.pack(node, 1, matrices), .arithmetic = matrices.layout.arithmetic};
 }
 

@@ -58,7 +58,8 @@ struct Summation {
       const float* sample = frame.at(contributions) + plane / axes[0].size() * sample_stride;
       const std::span<const int64_t> planes = axes[0].at(plane % axes[0].size());
       const std::span<const int64_t> lines = axes[1].at(line % axes[1].size());
-      const Share own = Share::between(std::max(pixels.begin, line * length), std::min(pixels.end, (line + 1) * length));
+      const Share own =
+          Share::between(std::max(pixels.begin, line * length), std::min(pixels.end, (line + 1) * length));
       float* out = to.output_at(frame, own.begin);
       for (int64_t pixel = own.begin; pixel < own.end; ++pixel, out += to.row_stride) {
         for (int64_t first = 0; first < to.channels; first += width) {
@@ -66,7 +67,8 @@ struct Summation {
           if (bias != nullptr) rows[count++] = bias + first;
           for (const int64_t z : planes) {
             for (const int64_t y : lines) {
-              for (const int64_t x : axes[2].at(pixel - line * length)) rows[count++] = sample + first * taps + z + y + x;
+              for (const int64_t x : axes[2].at(pixel - line * length))
+                rows[count++] = sample + first * taps + z + y + x;
             }
           }
           if (width == 1 || count == 0) {
@@ -78,7 +80,8 @@ struct Summation {
           }
         }
       }
-      frame.kernels.finish(to.epilogue_at(frame, own.begin), to.output_at(frame, own.begin), to.row_stride, own.size(), to.channels);
+      frame.kernels.finish(to.epilogue_at(frame, own.begin), to.output_at(frame, own.begin), to.row_stride, own.size(),
+                           to.channels);
     }
   }
 
