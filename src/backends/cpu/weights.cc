@@ -34,7 +34,7 @@ bool Weights::is_thin(const MatrixLayout& layout, int64_t merged_taps) const {
 Arithmetic Weights::arithmetic_for(const Node& node, const MatrixLayout& layout, int64_t merged_taps) const {
   if (is_thin(layout, merged_taps)) return Arithmetic::kThinF32;
   if (!narrows(device_.arithmetic)) return Arithmetic::kF32;
-  // Cycles for each row of the left operand, measured on Zen 5.
+  // Cycles for each row of the left operand, estimated for Zen 5.
   const auto vectors = static_cast<double>(layout.taps * ceil_div(layout.columns, kernels().lanes));
   const auto depth = static_cast<double>(layout.depth);
   const double saved = vectors * depth / 4;

@@ -41,7 +41,7 @@ void transform_weights(Weights& store, const float* from, float* to, int side, i
 
 /// Estimated cycles for the method with tiles of `side`, where 3 stands for the direct one.
 double estimate(const Planner& p, const Convolution& conv, int side) {
-  // Measured on Zen 5: what one core draws from memory while it computes, and a transform's cost for each vector.
+  // Estimates for Zen 5: what one core draws from memory while it computes, and a transform's cost for each vector.
   constexpr double kBytesPerCycle = 7;
   constexpr double kTransformCycles = 5;
   const auto tiles = static_cast<double>(conv.x.shape[0] * ceil_div(conv.window.output[0], side - 2) *
