@@ -19,6 +19,11 @@ struct SessionOptions {
   bool simplify = true;
   /// Runs every node with its reference kernel, in double precision. Slow; it is what fast kernels are judged by.
   bool reference_only = false;
+  /// Exceptions to `precision`, by the names in `Session::source_nodes`. Where nodes are fused, the first that is named
+  /// decides. An unknown name fails.
+  std::vector<std::pair<std::string, std::string>> node_precisions;
+  /// A folder that keeps packed weights from one load to the next, and shares them between processes.
+  std::string cache;
 };
 
 /// A model that is ready to run. It owns its weights, and any number of threads may run it at once.
