@@ -13,7 +13,7 @@ export CCACHE_NOHASHDIR := 1
 # Both Debian 12 and Ubuntu 24.04 have these versions.
 CLANG_FORMAT := clang-format-14
 CLANG_TIDY := clang-tidy-16
-CXX_FILES = $(shell find src python tests fuzz -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find src python tests fuzz bench -name '*.cc' -o -name '*.h')
 
 .PHONY: help demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
 	check-reports bench-profiling build configure configure-asan packages venv bench-venv
@@ -42,8 +42,8 @@ lint: configure ## Check format, lint and types
 	$(VENV)/bin/mypy
 	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(CLANG_TIDY) -p build --quiet
 
-bench: build bench-venv ## Time Strop beside ONNX Runtime and OpenVINO on the suite
-	$(BENCH_PYTHON) -m bench.engines
+bench: build bench-venv ## Time Strop beside ONNX Runtime and OpenVINO: every part, or PARTS="int8 start"
+	$(BENCH_PYTHON) -m bench.engines $(if $(PARTS),--parts $(PARTS))
 
 bench-optimizers: build bench-venv ## Compare strop optimize with other simplifiers
 	$(BENCH_PYTHON) -m bench.optimizers

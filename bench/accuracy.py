@@ -13,6 +13,8 @@ def relative_l2(actual: Array, expected: Array) -> float:
     """Infinite where the two cannot be compared, so that no such case passes a tolerance."""
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return math.inf
+    if expected.dtype.kind != "f":
+        return 0.0 if np.array_equal(actual, expected) else math.inf
     exact = expected.astype(np.float64)
     difference, scale = float(np.linalg.norm(actual - exact)), float(np.linalg.norm(exact))
     if difference == 0:

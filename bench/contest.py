@@ -1,71 +1,98 @@
 """Checks and times several engines on one model."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
 from bench.accuracy import TOLERANCE, worst_output
 from bench.ratio import Ratio
-from bench.runners import ORACLE
-from bench.suite.model import Model, Size, Tensors
-from bench.worker import EngineError, Worker
+from bench.runners import ENGINES, ORACLE
+from bench.suite.model import Tensors
+from bench.worker import EngineError, Start, Task, Worker
 
-TURN_SECONDS = 0.1
+# The reduced precisions' limits only keep nonsense from being timed. Their errors are reported.
+LIMITS = {"f32": TOLERANCE, "i16": 0.05, "bf16": 0.25}
+
+Limit = Callable[[str, Mapping[str, float]], float]
+"""The largest error that an engine may have, given every engine's."""
+
+
+def limit_of_precision(engine: str, _errors: Mapping[str, float]) -> float:
+    return LIMITS[ENGINES[engine].precision]
 
 
 @dataclass
 class Contest:
-    model: Model
-    size: Size
-    threads: int
+    name: str
     latencies: dict[str, list[float]] = field(default_factory=dict)
     """Seconds in each round, for the engines that ran and gave the right outputs."""
     failures: dict[str, str] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
+    """The relative L2 error of each engine's worst output."""
     versions: dict[str, str] = field(default_factory=dict)
+    """By Python module."""
 
-    def ratio(self, subject: str, rival: str) -> Ratio | None:
-        if subject not in self.latencies or rival not in self.latencies:
+    def seconds(self, engine: str) -> float | None:
+        return statistics.median(self.latencies[engine]) if engine in self.latencies else None
+
+    def ratio(self, subject: str, rivals: Sequence[str]) -> Ratio | None:
+        """Against the fastest of the rivals that ran."""
+        timed = [rival for rival in rivals if rival in self.latencies]
+        if subject not in self.latencies or not timed:
             return None
-        return Ratio.paired(self.latencies[subject], self.latencies[rival])
+        fastest = min(timed, key=lambda rival: statistics.median(self.latencies[rival]))
+        return Ratio.paired(self.latencies[subject], self.latencies[fastest])
+
+    def judge(self, starts: Mapping[str, Start], expected: Tensors | None, limit: Limit = limit_of_precision) -> None:
+        """Fails the engines whose outputs are too far from `expected`, or by default from the oracle's."""
+        self.versions |= {ENGINES[engine].module: start.version for engine, start in starts.items()}
+        if expected is None and ORACLE not in starts:
+            self.failures |= dict.fromkeys(starts, "there are no reference outputs to check against")
+            return
+        worst = {
+            engine: worst_output(start.outputs, expected or starts[ORACLE].outputs) for engine, start in starts.items()
+        }
+        self.errors |= {engine: error for engine, (_, error) in worst.items()}
+        for engine, (output, error) in worst.items():
+            if error > limit(engine, self.errors):
+                self.failures[engine] = f"output {output} has a relative L2 error of {error:.1e}"
 
 
-def check_outputs(contest: Contest, workers: dict[str, Worker]) -> None:
-    outputs: dict[str, Tensors] = {}
-    for engine, worker in workers.items():
-        try:
-            contest.versions[engine], outputs[engine] = worker.first_reply()
-        except EngineError as error:
-            contest.failures[engine] = str(error)
-    for engine, actual in outputs.items():
-        if ORACLE not in outputs:
-            contest.failures[engine] = "there are no reference outputs to check against"
-            continue
-        name, distance = worst_output(actual, outputs[ORACLE])
-        if distance > TOLERANCE:
-            contest.failures[engine] = f"output {name} has a relative L2 error of {distance:.1e}"
+def rotated(items: Sequence[str], steps: int) -> list[str]:
+    return [items[(index + steps) % len(items)] for index in range(len(items))]
 
 
-def time_rounds(contest: Contest, workers: dict[str, Worker], rounds: int) -> None:
+def time_rounds(contest: Contest, workers: Mapping[str, Worker], rounds: int) -> None:
     contest.latencies = {engine: [] for engine in workers}
-    order = list(workers)
-    for _ in range(rounds):
-        for engine in filter(contest.latencies.__contains__, order):
+    for index in range(rounds):
+        for engine in filter(contest.latencies.__contains__, rotated(list(workers), index)):
             try:
-                contest.latencies[engine].append(workers[engine].time(TURN_SECONDS))
+                contest.latencies[engine].append(workers[engine].time(index))
             except EngineError as error:
                 contest.failures[engine] = str(error)
                 del contest.latencies[engine]
-        order = order[1:] + order[:1]
 
 
-def hold(model: Model, size: Size, threads: int, engines: Sequence[str], rounds: int) -> Contest:
-    contest = Contest(model, size, threads)
-    feed = model.feed(size)
+def start_alone(engine: str, task: Task) -> Start:
+    with closing(Worker(engine, task)) as worker:
+        return worker.started()
+
+
+def hold(
+    task: Task, engines: Sequence[str], rounds: int, expected: Tensors | None = None, limit: Limit = limit_of_precision
+) -> Contest:
+    contest = Contest(task.name)
     with ExitStack() as stack:
         workers = {
-            engine: stack.enter_context(closing(Worker(engine, model.path, threads, feed)))
-            for engine in dict.fromkeys([*engines, ORACLE])
+            engine: stack.enter_context(closing(Worker(engine, task))) for engine in dict.fromkeys([*engines, ORACLE])
         }
-        check_outputs(contest, workers)
+        starts = {}
+        for engine, worker in workers.items():
+            try:
+                starts[engine] = worker.started()
+            except EngineError as error:
+                contest.failures[engine] = str(error)
+        contest.judge(starts, expected, limit)
         time_rounds(contest, {engine: workers[engine] for engine in engines if engine not in contest.failures}, rounds)
     return contest

@@ -22,6 +22,14 @@ class Ratio:
         return cls(*map(float, np.quantile(np.divide(subject, rival), [0.25, 0.5, 0.75])))
 
     @property
+    def speed_up(self) -> float:
+        return 1 / self.median
+
+    @property
+    def is_behind(self) -> bool:
+        return self.median > MARGIN
+
+    @property
     def verdict(self) -> Literal["slower", "faster", "level", "unclear"]:
         if self.low > MARGIN:
             return "slower"

@@ -1,4 +1,4 @@
-"""The list of models: `SUITE` is benchmarked and checked, and `COVERAGE` is only checked."""
+"""The list of models: `SUITE` is benchmarked and checked, `COVERAGE` only checked, and `UNSEEN` only benchmarked."""
 
 from bench.suite import cameras
 from bench.suite.model import Exporter, Input, Model, Size, indices, ones, padding_mask, uniform
@@ -67,6 +67,10 @@ def language_model(name: str, weights: str, *, vocabulary: int, layers: int, hea
             for batch, sequence, past in [(1, 1, 127), (2, 3, 17), (1, 9, 0)]
         ),
     )
+
+
+def unseen(name: str, outputs: tuple[str, ...], sizes: tuple[Size, ...], *inputs: Input) -> Model:
+    return Model(name, None, f"unseen.{name.replace('-', '_')}", "torchscript", 17, inputs, outputs, sizes)
 
 
 def by_name(*models: Model) -> dict[str, Model]:
@@ -177,4 +181,28 @@ COVERAGE = by_name(
     ),
 )
 
-MODELS = SUITE | COVERAGE
+# Architectures of other kinds than the suite's, which show how well the engine's tuning carries over.
+UNSEEN = by_name(
+    unseen("unet", ("mask",), image_sizes((256, 256), (96, 128)), Input("image", ANY_IMAGE)),
+    unseen("regnety-016", ("logits",), image_sizes((224, 224), (160, 200)), Input("image", ANY_IMAGE)),
+    unseen("mobilevit-s", ("logits",), BATCHES, Input("image", ("batch", 3, 256, 256))),
+    unseen("r3d-18", ("logits",), BATCHES, Input("video", ("batch", 3, 8, 112, 112))),
+    unseen(
+        "conformer",
+        ("last_hidden_state",),
+        ({"batch": 1, "frames": 250}, {"batch": 2, "frames": 77}),
+        Input("input_features", ("batch", "frames", 160)),
+    ),
+    unseen(
+        "deberta-v3",
+        ("last_hidden_state",),
+        TEXT_SIZES,
+        Input("input_ids", TOKENS, indices(30522)),
+        Input("attention_mask", TOKENS, padding_mask),
+    ),
+)
+
+MODELS = SUITE | COVERAGE | UNSEEN
+
+STATICALLY_QUANTISED = ("resnet50", "mobilenetv2", "efficientnet-b0", "yolov5s", "bev")
+"""Their INT8 files are QDQ. The other models' are quantised dynamically."""

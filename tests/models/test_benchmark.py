@@ -3,14 +3,17 @@
 import math
 
 import numpy as np
+import onnx.parser
 import pytest
 
+from bench import targets
 from bench.accuracy import relative_l2, worst_output
 from bench.contest import Contest
-from bench.engines import PAGE, shortfalls
+from bench.engines import PAGE, PARTS, publish, shortfalls
+from bench.parts.request import Result
 from bench.ratio import Ratio
-from bench.report import replace_section
-from bench.suite.catalog import SUITE
+from bench.report import split_at_section
+from bench.tf32 import round_operands, run_as_written
 
 EXPECTED = np.array([3, 4], np.float32)
 
@@ -51,14 +54,47 @@ def test_verdict_is_blind_to_a_drift_that_both_engines_share(ratios, verdict):
     ],
 )
 def test_only_failing_or_losing_to_onnxruntime_fails_the_benchmark(latencies, failures, count):
-    contest = Contest(SUITE["resnet50"], {}, 1, latencies, failures)
-    assert len(list(shortfalls([contest], "strop"))) == count
+    contest = Contest("model", latencies, failures)
+    assert len(list(shortfalls([contest]))) == count
 
 
-def test_the_table_replaces_its_section_of_the_docs(tmp_path):
+@pytest.mark.parametrize("part", PARTS)
+def test_a_part_replaces_its_section_and_its_rows_of_the_summary(tmp_path, part):
     page = tmp_path / "page.md"
     page.write_text(PAGE.read_text())
-    replace_section(page, "bench:engines", "first table")
+    memory, error = (targets.Finding(figure, "0.123", True) for figure in (targets.MEMORY, targets.I16_ERROR))
+    publish(page, part, Result("first table", [], [memory, error]))
     first = page.read_text()
-    replace_section(page, "bench:engines", "second table")
-    assert page.read_text() == first.replace("first table", "second table") != first
+    publish(page, part, Result("second table", [], [targets.Finding(targets.MEMORY, "0.987", True)]))
+    before, _, after = first.replace("first table", "second table").rpartition("| 0.123 ")
+    assert page.read_text() == f"{before}| 0.987 {after}"
+    assert all(figure in split_at_section(page, "bench:summary")[1] for figure in targets.TARGETS)
+
+
+def test_a_target_is_judged_against_the_faster_rival_and_needs_every_model():
+    rivals = ("onnxruntime", "openvino")
+    ahead = Contest("ahead", {"strop": [1.0], "onnxruntime": [9.0], "openvino": [4.0]})
+    behind = Contest("behind", {"strop": [2.0], "onnxruntime": [1.0], "openvino": [9.0]})
+    failed = Contest("failed", {"onnxruntime": [1.0]}, {"strop": "wrong outputs"})
+    figure = "INT8 over the faster rival"
+    assert targets.speed_up(figure, [ahead, behind], "strop", *rivals) == targets.Finding(figure, "1.41x", True)
+    assert not targets.speed_up(figure, [ahead, failed], "strop", *rivals).met
+    assert [targets.never_slower("", [ahead, other], *rivals).met for other in (ahead, behind, failed)] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def test_tf32_rounds_both_operands_to_the_mantissa_of_float16():
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]>g (float[99,1] a, float[1,99] b) => (float[99,99] y) {y = MatMul(a, b)}'
+    )
+    round_operands(model.graph)
+    rng = np.random.default_rng(0)
+    feed = {
+        "a": rng.uniform(0.1, 9, (99, 1)).astype(np.float32),
+        "b": rng.uniform(-9, -0.1, (1, 99)).astype(np.float32),
+    }
+    a, b = (array.astype(np.float16).astype(np.float32) for array in feed.values())
+    np.testing.assert_array_equal(run_as_written(model, feed)["y"], a * b)

@@ -14,7 +14,7 @@ def calibrated(network: nn.Module, model: Model) -> nn.Module:
     """
     network.eval()
     for norm in network.modules():
-        if isinstance(norm, nn.BatchNorm2d):
+        if isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
             nn.init.uniform_(norm.weight, 0.5, 1.0)
             nn.init.normal_(norm.bias, 0.25, 0.25)
             norm.momentum = 1.0
