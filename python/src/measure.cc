@@ -41,11 +41,14 @@ BenchOptions to_bench_options(nb::dict settings) {
 class BoundWorkload {
  public:
   BoundWorkload(nb::handle model, nb::handle inputs, nb::handle shapes, nb::handle dims, uint64_t seed,
-                const char* device, const char* precision, nb::handle threads, bool simplify)
-      : workload_{
-            .model = to_source(model),
-            .engine = {.threads = to_threads(threads), .device = device, .precision = precision, .simplify = simplify},
-            .inputs = {.sizes = to_sizes(shapes, dims), .seed = seed}} {
+                const char* device, const char* precision, nb::handle threads, bool simplify, nb::handle cache)
+      : workload_{.model = to_source(model),
+                  .engine = {.threads = to_threads(threads),
+                             .device = device,
+                             .precision = precision,
+                             .simplify = simplify,
+                             .cache = cache.is_none() ? "" : to_path(cache)},
+                  .inputs = {.sizes = to_sizes(shapes, dims), .seed = seed}} {
     add_inputs(inputs, workload_.model.read, workload_.inputs.given, workload_.files, lenders_);
   }
 
@@ -112,9 +115,10 @@ nb::str inspect_model(nb::handle model, nb::handle shapes, nb::handle dims) {
 void bind_measure(nb::module_& module) {
   using nb::handle;
   nb::class_<BoundWorkload>(module, "Workload")
-      .def(nb::init<handle, handle, handle, handle, uint64_t, const char*, const char*, handle, bool>(), "model"_a,
-           "inputs"_a.none(), "shapes"_a = nb::none(), "dims"_a = nb::none(), "seed"_a = 0, "device"_a = "cpu",
-           "precision"_a = "f32", "threads"_a = nb::none(), "simplify"_a = true)
+      .def(nb::init<handle, handle, handle, handle, uint64_t, const char*, const char*, handle, bool, handle>(),
+           "model"_a, "inputs"_a.none(), "shapes"_a = nb::none(), "dims"_a = nb::none(), "seed"_a = 0,
+           "device"_a = "cpu", "precision"_a = "f32", "threads"_a = nb::none(), "simplify"_a = true,
+           "cache"_a = nb::none())
       .def("run", &BoundWorkload::run)
       .def("bench", &BoundWorkload::bench)
       .def("profile", &BoundWorkload::profile, "warmup"_a, "seconds"_a, "runs"_a, "engine"_a, "baseline"_a.none(),

@@ -96,15 +96,19 @@ void bind_session(nb::module_& module) {
       .def(
           "__init__",
           [](BoundSession* self, nb::handle model, const char* device, const char* precision, nb::handle threads,
-             bool simplify, bool reference_only) {
-            new (self) BoundSession(model, {.threads = to_threads(threads),
-                                            .device = device,
-                                            .precision = precision,
-                                            .simplify = simplify,
-                                            .reference_only = reference_only});
+             bool simplify, bool reference_only, nb::handle cache, const nb::dict& node_precisions) {
+            SessionOptions options{.threads = to_threads(threads),
+                                   .device = device,
+                                   .precision = precision,
+                                   .simplify = simplify,
+                                   .reference_only = reference_only,
+                                   .cache = cache.is_none() ? "" : to_path(cache)};
+            for (const auto [node, own] : node_precisions)
+              options.node_precisions.emplace_back(from_str(node), from_str(own));
+            new (self) BoundSession(model, options);
           },
           "model"_a, "device"_a = "cpu", "precision"_a = "f32", "threads"_a = nb::none(), "simplify"_a = true,
-          "reference_only"_a = false)
+          "reference_only"_a = false, "cache"_a = nb::none(), "node_precisions"_a = nb::dict())
       .def("run", &BoundSession::run, "inputs"_a, "Runs the model on inputs by name, and returns outputs by name.")
       .def_prop_ro("inputs", [](const BoundSession& self) { return to_list(self.session().inputs()); })
       .def_prop_ro("outputs", [](const BoundSession& self) { return to_list(self.session().outputs()); })

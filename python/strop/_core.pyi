@@ -26,6 +26,8 @@ class Session:
         threads: int | None = None,
         simplify: bool = True,
         reference_only: bool = False,
+        cache: str | os.PathLike[str] | None = None,
+        node_precisions: dict[str, str] = ...,
     ) -> None: ...
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]: ...
     @property
@@ -50,6 +52,7 @@ class Workload:
         precision: str = "f32",
         threads: int | None = None,
         simplify: bool = True,
+        cache: str | os.PathLike[str] | None = None,
     ) -> None: ...
     def run(self, tensors: list[str]) -> dict[str, Any]: ...
     def bench(self, settings: dict[str, Any]) -> tuple[str, str, str, str]: ...

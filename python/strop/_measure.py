@@ -29,6 +29,10 @@ class Options(TypedDict, total=False):
     precision: str
     threads: int | None
     simplify: bool
+    cache: FilePath | None
+
+
+
 
 
 def write_html(report: Report, path: FilePath) -> None:

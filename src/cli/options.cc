@@ -55,6 +55,8 @@ void add_model_argument(Command& command, ModelSource& model) {
 void add_workload_options(Command& command, Workload& workload) {
   add_model_argument(command, workload.model);
   add_engine_options(command, workload.engine);
+  command.option("--cache", "DIR", "Keep packed weights in this folder, for a faster start next time",
+                 into(workload.engine.cache));
   command.flag("--no-simplify", "Run the graph as it was written", workload.engine.simplify, false);
   add_size_options(command, workload.inputs.sizes);
   command.option("--seed", "N", "The seed of generated inputs [0]", into(workload.inputs.seed));

@@ -108,6 +108,8 @@ Frame encode(const Request& request) {
                  {"precision", request.options.precision},
                  {"threads", request.options.threads},
                  {"simplify", request.options.simplify},
+                 {"node_precisions", request.options.node_precisions},
+                 {"cache", request.options.cache},
                  {"output_names", request.output_names},
                  {"inputs", packer.pack(request.inputs)}});
     if (request.model) json["model"] = packer.pack(request.model);
@@ -130,6 +132,8 @@ Request decode_request(const Frame& frame) {
     request.engine = json.at("engine");
     request.provider = json.at("provider");
     request.options = {json.at("threads"), json.at("device"), json.at("precision"), json.at("simplify")};
+    json.at("node_precisions").get_to(request.options.node_precisions);
+    request.options.cache = json.at("cache");
     request.inputs = unpack_all(json.at("inputs"), frame.payload);
     if (json.contains("model")) request.model = unpack(json.at("model"), frame.payload);
     if (!request.model) request.path = json.at("path");

@@ -18,6 +18,7 @@ Model Model::clone() const {
   copy.functions = functions;
   copy.extra_fields = extra_fields;
   copy.source_nodes = source_nodes;
+  copy.path = path;
   ValueMap map;
   copy_graph(*graph, *copy.graph, map);
   for (Function& function : copy.functions) {

@@ -47,6 +47,9 @@ struct Model {
   /// What `Node::origins` points into.
   std::vector<SourceNode> source_nodes;
 
+  /// The file that it was read from, or empty.
+  std::string path;
+
   /// The imported version of `domain`, or 0.
   int opset(std::string_view domain = {}) const;
   /// A deep copy that shares only the constants' elements. Facts are kept; definitions must be inferred again.

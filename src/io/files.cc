@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <utility>
 
@@ -46,16 +47,15 @@ class Mappings {
     });
   }
 
-  void release(std::string_view bytes) {
+  /// Where `bytes` start in their file, if they lie in one.
+  std::optional<size_t> offset_of(std::string_view bytes) {
     std::lock_guard lock(mutex_);
     const auto after = files_.upper_bound(bytes.data());
-    if (after == files_.begin()) return;
+    if (after == files_.begin()) return std::nullopt;
     const auto& [start, file] = *std::prev(after);
     const size_t offset = reinterpret_cast<uintptr_t>(bytes.data()) - reinterpret_cast<uintptr_t>(start);
-    if (offset + bytes.size() > static_cast<size_t>(file.st_size)) return;
-    // A fault maps its neighbours too, so pages just before these may have come back.
-    const size_t first = offset / kChunkBytes * kChunkBytes;
-    madvise(const_cast<char*>(start) + first, offset + bytes.size() - first, MADV_DONTNEED);
+    return !bytes.empty() && offset + bytes.size() <= static_cast<size_t>(file.st_size) ? std::optional(offset)
+                                                                                        : std::nullopt;
   }
 
  private:
@@ -92,7 +92,15 @@ SharedBytes map_file(const std::string& path) {
           })};
 }
 
-void release_pages(std::string_view bytes) { Mappings::instance().release(bytes); }
+bool is_mapped(std::string_view bytes) { return Mappings::instance().offset_of(bytes).has_value(); }
+
+void release_pages(std::string_view bytes) {
+  const std::optional<size_t> offset = Mappings::instance().offset_of(bytes);
+  if (!offset) return;
+  // A fault maps its neighbours too, so pages just before these may have come back.
+  const size_t before = *offset % kChunkBytes;
+  madvise(const_cast<char*>(bytes.data()) - before, before + bytes.size(), MADV_DONTNEED);
+}
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_) {
   struct stat old;

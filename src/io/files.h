@@ -14,7 +14,9 @@ struct SharedBytes {
 
 /// Maps a regular file for reading.
 SharedBytes map_file(const std::string& path);
-/// If `bytes` lie in such a file, they leave the resident set until they are read again.
+/// Whether `bytes` lie in such a file.
+bool is_mapped(std::string_view bytes);
+/// If they do, they leave the resident set until they are read again.
 void release_pages(std::string_view bytes);
 
 /// A file that takes the place of `path` on `commit`, and leaves no trace without it. A symbolic link is followed, and

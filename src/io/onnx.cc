@@ -86,7 +86,9 @@ void write_with_external_data(const Model& model, const std::string& path) {
 Model read_model(const std::string& path) {
   const SharedBytes file = map_file(path);
   ExternalFiles external(path);
-  return decode_file(path, file.view, {file.owner, &external});
+  Model model = decode_file(path, file.view, {file.owner, &external});
+  model.path = fs::absolute(path).lexically_normal();
+  return model;
 }
 
 Model parse_model(std::string_view bytes, std::shared_ptr<const void> owner) {

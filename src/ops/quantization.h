@@ -81,6 +81,33 @@ struct MatMulInteger : Operator {
   Cost cost(Facts in, std::span<const Fact> out) const override;
 };
 
+/// `strop.Lookup(codes, table)` replaces each byte with the one at that position among the table's 256. Both are int8
+/// or uint8, and a byte counts as unsigned.
+struct Lookup : Operator {
+  explicit Lookup(const Node& /*node*/) {}
+  void infer(Facts in, std::span<Fact> out) const override;
+  void reference(const Call& call) const override;
+};
+
+/// `strop.CodedMatMul(x, codes, scales, zero_points)` is `x @ w`, where each column of `w` is blocks of
+/// `(code - zero_point) * scale`. The codes are uint8 `[N, K * bits / 8]`, the first in the low bits. The scales, of
+/// the type of `x`, and the uint8 zero points are `[N, K / block_size]`.
+struct CodedMatMul : Operator {
+  explicit CodedMatMul(const Node& node);
+  void infer(Facts in, std::span<Fact> out) const override;
+  void reference(const Call& call) const override;
+  Cost cost(Facts in, std::span<const Fact> out) const override;
+
+  /// Whether the operator takes such blocks of a depth.
+  static bool takes(int64_t bits, int64_t block_size, int64_t depth) {
+    return (bits == 4 || bits == 8) && block_size > 0 && block_size <= 256 && block_size % 8 == 0 &&
+           depth % block_size == 0;
+  }
+
+  int64_t bits;
+  int64_t block_size;
+};
+
 /// The convolution of `x - x_zero_point`, padded with zeros, with `w - w_zero_point`, from int8 or uint8 to int32. Both
 /// zero points are optional and have one element, except that the weights' may have one for each output channel.
 struct ConvInteger : Operator {

@@ -1,10 +1,13 @@
 #include "session/session.h"
 
 #include <algorithm>
+#include <cstring>
 #include <mutex>
+#include <unordered_map>
 
 #include "backends/cpu/backend.h"
 #include "base/limits.h"
+#include "io/files.h"
 #include "io/onnx.h"
 #include "rewrite/prepare.h"
 #include "runtime/executor.h"
@@ -37,10 +40,25 @@ int checked_threads(const SessionOptions& options) {
   return options.threads > 0 ? options.threads : available_cores();
 }
 
+/// Part by part, so that a large table is never resident twice.
+Tensor detached(const Tensor& tensor) {
+  constexpr size_t kPart = 4 << 20;
+  const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes()),
+                               is_numeric(tensor.dtype()) ? tensor.byte_size() : 0);
+  if (bytes.size() <= kPart || !is_mapped(bytes)) return tensor.owned();
+  Tensor copy(tensor.dtype(), tensor.shape());
+  for (size_t done = 0; done < bytes.size(); done += kPart) {
+    const std::string_view part = bytes.substr(done, kPart);
+    std::memcpy(copy.mutable_bytes() + done, part.data(), part.size());
+    release_pages(part);
+  }
+  return copy;
+}
+
 /// Copies what still points into the model's file, so that nothing that happens to the file can reach a run.
 void detach_from_file(Graph& graph) {
-  for (Port& port : graph.input_ports) port.default_value = port.default_value.owned();
-  for (Value* constant : graph.constants()) constant->fact.value = constant->fact.value.owned();
+  for (Port& port : graph.input_ports) port.default_value = detached(port.default_value);
+  for (Value* constant : graph.constants()) constant->fact.value = detached(constant->fact.value);
   for (Node& node : graph.nodes()) {
     for (const Attribute& attribute : node.attributes) {
       if (const auto* tensor = std::get_if<Tensor>(&attribute.value))
@@ -69,9 +87,40 @@ void freeze_defaults(Graph& graph) {
   }
 }
 
+std::function<std::string_view(const Node&)> precisions_by_origin(const Model& model, const SessionOptions& options) {
+  if (options.node_precisions.empty()) return {};
+  std::unordered_map<std::string_view, std::string_view> by_name(options.node_precisions.begin(),
+                                                                 options.node_precisions.end());
+  std::vector<std::string> precisions;
+  for (const SourceNode& node : model.source_nodes) {
+    const auto found = by_name.find(node.name);
+    precisions.emplace_back(found != by_name.end() ? found->second : "");
+  }
+  for (const SourceNode& node : model.source_nodes) by_name.erase(node.name);
+  if (!by_name.empty()) fail("a precision is given for '{}', but the model has no such node", by_name.begin()->first);
+  return [precisions = std::move(precisions)](const Node& node) -> std::string_view {
+    const auto named = std::ranges::find_if(node.origins, [&](uint32_t origin) { return !precisions[origin].empty(); });
+    return named != node.origins.end() ? std::string_view(precisions[*named]) : "";
+  };
+}
+
+/// Models that share it take each other's place in a cache. That costs time, but never gives a wrong result.
+std::string identity_of(const Model& model, const SessionOptions& options) {
+  std::string identity = fmt::format("{} {}", options.simplify, model.path);
+  for (const auto& [node, precision] : options.node_precisions) identity += node + precision;
+  if (!model.path.empty()) return identity;
+  for (const SourceNode& node : model.source_nodes) identity += node.name;
+  return identity;
+}
+
 struct Compiled {
   Compiled(Model source, const SessionOptions& options)
-      : model(std::move(source)), cpu(cpu::make_backend(options.threads, cpu::default_kernels(), options.precision)) {
+      : model(std::move(source)),
+        cpu(cpu::make_backend({.threads = options.threads,
+                               .precision = options.precision,
+                               .precision_of = precisions_by_origin(model, options),
+                               .cache = options.cache,
+                               .identity = options.cache.empty() ? "" : identity_of(model, options)})) {
     prepare_for_engine(model, options.simplify);
     model.functions.clear();
     model.graph->collect();

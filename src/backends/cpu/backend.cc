@@ -50,6 +50,19 @@ Arithmetic arithmetic_of(std::string_view precision, const Kernels& kernels) {
   return Arithmetic::kBF16Pairs;
 }
 
+Weights::Wanted wanted_by(const BackendOptions& options) {
+  return [options, usual = arithmetic_of(options.precision, options.kernels)](const Node& node) {
+    const std::string_view own = options.precision_of ? options.precision_of(node) : "";
+    return own.empty() ? usual : arithmetic_of(own, options.kernels);
+  };
+}
+
+std::optional<WeightCache> cache_for(const BackendOptions& options, ThreadPool& pool) {
+  if (options.cache.empty()) return std::nullopt;
+  return WeightCache(options.cache, fmt::format("{} {} {}", options.kernels.name, options.precision, options.identity),
+                     pool);
+}
+
 class CpuProgram : public Program {
  public:
   CpuProgram(Device& device, Weights& weights, const Region& region)
@@ -74,8 +87,9 @@ class CpuProgram : public Program {
 
 class CpuBackend : public Backend {
  public:
-  CpuBackend(int threads, const Kernels& kernels, Arithmetic arithmetic)
-      : device_(kernels, arithmetic, threads), weights_(device_) {}
+  explicit CpuBackend(const BackendOptions& options)
+      : device_(options.kernels, options.threads),
+        weights_(device_, wanted_by(options), cache_for(options, device_.pool)) {}
 
   std::string_view name() const override { return "cpu"; }
   std::optional<std::string> refusal(const Node& /*node*/) const override { return std::nullopt; }
@@ -90,8 +104,6 @@ class CpuBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(int threads, const Kernels& kernels, std::string_view precision) {
-  return std::make_unique<CpuBackend>(threads, kernels, arithmetic_of(precision, kernels));
-}
+std::unique_ptr<Backend> make_backend(const BackendOptions& options) { return std::make_unique<CpuBackend>(options); }
 
 }  // namespace strop::cpu

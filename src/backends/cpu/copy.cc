@@ -110,6 +110,21 @@ View converted(Planner& planner, const View& view, DType dtype) {
   return to;
 }
 
+View as_words(Planner& planner, const View& x, const Ints& order) {
+  const auto each = static_cast<int64_t>(sizeof(float) / size_of(x.dtype));
+  View words = x;
+  if (const std::optional<int64_t> stride = x.row_stride(order);
+      !stride || *stride % each != 0 || x.offset % each != 0 || !planner.is_aligned(x.buffer)) {
+    emit_copy(planner, x, words = planner.allocate(x.dtype, x.shape, order));
+  }
+  words.dtype = DType::kF32;
+  words.offset /= each;
+  words.shape[order.back()] /= each;
+  for (int64_t& stride : words.strides) stride /= each;
+  words.strides[order.back()] = 1;
+  return words;
+}
+
 View padded(Planner& planner, const View& x, const Ints& before, const Ints& after, const View& fill,
             const Ints& order) {
   Shape shape = x.shape;

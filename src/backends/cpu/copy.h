@@ -19,6 +19,9 @@ void emit_copy(Planner& planner, const View& from, const View& to);
 /// `view` in another numeric type, converted as `Tensor::cast` does.
 View converted(Planner& planner, const View& view, DType dtype);
 
+/// Narrow integers as 32-bit words, each with neighbours along the last axis of `order`, which must fill whole words.
+View as_words(Planner& planner, const View& x, const Ints& order);
+
 /// `x` with `before` and `after` more elements on each axis, dense in `order`. The new elements are the scalar `fill`.
 View padded(Planner& planner, const View& x, const Ints& before, const Ints& after, const View& fill,
             const Ints& order);

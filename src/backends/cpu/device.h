@@ -8,11 +8,9 @@ namespace strop::cpu {
 
 /// What all the plans of one back end share.
 struct Device {
-  Device(const Kernels& chosen, Arithmetic wanted, int threads) : kernels(chosen), arithmetic(wanted), pool(threads) {}
+  Device(const Kernels& chosen, int threads) : kernels(chosen), pool(threads) {}
 
   const Kernels& kernels;
-  /// For products with constant float weights.
-  Arithmetic arithmetic;
   ThreadPool pool;
   ArenaPool arenas;
 };

@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t kBlockDepth = 1024;
 constexpr int64_t kBlockRows = 216;
 constexpr int64_t kTableSize = 9 * kBlockRows;
+static_assert(kMostRescaledTaps * kTileRows <= kTableSize);
+constexpr int64_t kWidestPanel = int64_t{kMaxPanelVectors} * kMaxLanes;
 // Weights up to this size stay in L2 from one block of rows to the next.
 constexpr int64_t kResidentWeights = 512 << 10;
 // Less work than this, in vector multiply-adds, is not worth handing to another core.
@@ -87,7 +89,13 @@ void pack(const Kernels& kernels, const MatrixLayout& layout, const void* from, 
   }
 }
 
-void multiply_panel(const Kernels& kernels, Arithmetic arithmetic, Tile tile, int64_t rows, const float* upcoming) {
+namespace {
+
+/// Cuts `rows` into tiles of nearly equal height, since a last one of a row or two would wait on latency, and calls
+/// `after(first_row, height)` when each has run.
+template <typename After>
+void run_tiles(const Kernels& kernels, Arithmetic arithmetic, Tile& tile, int64_t rows, const float* upcoming,
+               const After& after) {
   const int64_t vectors = ceil_div(tile.columns, kernels.lanes);
   const auto* functions = kernels.tile[static_cast<size_t>(arithmetic)][vectors - 1];
   const int64_t tiles = ceil_div(rows, kTileRows);
@@ -95,34 +103,107 @@ void multiply_panel(const Kernels& kernels, Arithmetic arithmetic, Tile tile, in
   tile.prefetch = reinterpret_cast<uintptr_t>(upcoming);
   // A lone tile reads one stream as fast as memory gives it, and a second would only slow it.
   tile.prefetch_step = tiles == 1 ? 0 : ceil_div(vectors * kernels.lanes * int64_t{sizeof(float)}, tiles);
-  // Tiles of nearly equal height: a last one of a row or two would wait on latency.
   const int64_t shorter = rows / tiles;
   const int64_t taller_tiles = rows % tiles;
-  for (int64_t i = 0;;) {
+  for (int64_t i = 0, done = 0; i < tiles; ++i) {
     const int64_t height = shorter + (i < taller_tiles ? 1 : 0);
     functions[height - 1](tile);
-    if (++i == tiles) return;
+    after(done, height);
+    done += height;
     tile.rows += height;
-    tile.c += height * tile.c_stride;
-    if (tile.epilogue.residual != nullptr) tile.epilogue.residual += height * tile.epilogue.residual_stride;
     tile.prefetch += tile.prefetch_step * tile.taps * tile.depth;
   }
 }
 
+/// The sums wait in L1, a few tiles at a time, to be rescaled.
+void multiply_and_rescale(const Kernels& kernels, Arithmetic arithmetic, Tile tile, int64_t rows, const float* upcoming,
+                          const Rescaling& rescaling) {
+  constexpr int64_t kWaitingRows = 4 * kTileRows;
+  alignas(64) float sums[kWaitingRows * kWidestPanel];
+  tile.c = sums;
+  tile.c_stride = round_up(tile.columns, kernels.lanes);
+  int64_t rescaled = 0;
+  run_tiles(kernels, arithmetic, tile, rows, upcoming, [&](int64_t first, int64_t height) {
+    const int64_t waiting = first + height - rescaled;
+    tile.c += height * tile.c_stride;
+    if (waiting + kTileRows <= kWaitingRows && first + height < rows) return;
+    kernels.rescale(rescaling.at(rescaled, 0), tile.c = sums, tile.c_stride, waiting, tile.columns);
+    rescaled += waiting;
+  });
+}
+
+/// A tile with the product's output and epilogue at that row and panel.
+Tile tile_at(const Product& product, const Panels& cut, int64_t row, int64_t panel) {
+  const int64_t column = cut.first_column(panel);
+  Tile tile{
+      .c_stride = product.c_stride, .columns = static_cast<int>(cut.columns(panel)), .epilogue = product.epilogue};
+  if (!product.rescaling)
+    tile.c = product.c + (row - product.first_row) * product.c_stride + (column - product.first_column);
+  if (tile.epilogue.bias != nullptr) tile.epilogue.bias += column;
+  if (tile.epilogue.residual != nullptr) tile.epilogue.residual += row * tile.epilogue.residual_stride + column;
+  return tile;
+}
+
+/// A row or two meet the codes as they stream in. For more, it pays to decode a part of the panel into L1 first.
+void multiply_coded(const Kernels& kernels, const Product& product, Share rows, const Panels& cut, int64_t panel) {
+  const Codebook& book = product.codebook;
+  const int64_t width = cut.width(panel);
+  const auto& coded = kernels.coded[book.bits / 8][width / kernels.lanes - 1];
+  const float* const codes = product.b + cut.first_column(panel) * book.packed_rows(product.depth);
+  alignas(64) float floats[kLongestCodedBlock * kWidestPanel];
+  Tile tile = tile_at(product, cut, rows.begin, panel);
+  if (rows.size() <= 2) {
+    for (int64_t r = 0; r < rows.size(); ++r) {
+      coded.row(book, codes, product.a + (rows.begin + r) * product.a_stride, product.depth, floats);
+      kernels.normalise(floats, 0, 1, nullptr, tile.epilogue.bias, tile.c + r * tile.c_stride, tile.columns);
+    }
+    return kernels.finish(tile.epilogue, tile.c, tile.c_stride, rows.size(), tile.columns);
+  }
+  const float* table[kBlockRows];
+  const int64_t step = kLongestCodedBlock / book.block_size * book.block_size;
+  for (int64_t done = 0; done < product.depth; done += step) {
+    for (int64_t r = 0; r < rows.size(); ++r) table[r] = product.a + (rows.begin + r) * product.a_stride + done;
+    tile.rows = table;
+    tile.taps = 1;
+    tile.depth = std::min(step, product.depth - done);
+    tile.b = floats;
+    tile.accumulate = done > 0;
+    tile.last = done + tile.depth == product.depth;
+    coded.decode(book, codes + book.packed_rows(done) * width, tile.depth, floats);
+    multiply_panel(kernels, Arithmetic::kF32, tile, rows.size(), codes + book.packed_rows(done + tile.depth) * width);
+  }
+}
+
+}  // namespace
+
+void multiply_panel(const Kernels& kernels, Arithmetic arithmetic, Tile tile, int64_t rows, const float* upcoming) {
+  run_tiles(kernels, arithmetic, tile, rows, upcoming, [&](int64_t first, int64_t height) {
+    if (first + height == rows) return;
+    tile.c += height * tile.c_stride;
+    if (tile.epilogue.residual != nullptr) tile.epilogue.residual += height * tile.epilogue.residual_stride;
+  });
+}
+
 void multiply(const Kernels& kernels, const Product& product, Share rows, Share panels) {
-  if (const int64_t blocks = ceil_div(rows.size(), kBlockRows); blocks > 1) {
+  // To the microkernel, each run of each tap is a tap.
+  const Runs runs(product.arithmetic, product.depth);
+  const int64_t taps = product.patches != nullptr ? product.patches->taps() : runs.count;
+  const bool in_one_pass = product.rescaling.has_value();
+  const int64_t most_rows = in_one_pass ? std::min(kBlockRows, kTableSize / taps) : kBlockRows;
+  if (const int64_t blocks = ceil_div(rows.size(), most_rows); blocks > 1) {
     for (int64_t block = 0; block < blocks; ++block) multiply(kernels, product, rows.part(blocks, block), panels);
     return;
   }
   const Panels cut(kernels, product.columns);
-  // To the microkernel, each run of each tap is a tap.
-  const Runs runs(product.arithmetic, product.depth);
-  const int64_t taps = product.patches != nullptr ? product.patches->taps() : runs.count;
+  if (product.arithmetic == Arithmetic::kCodedWeights) {
+    for (int64_t panel = panels.begin; panel < panels.end; ++panel) multiply_coded(kernels, product, rows, cut, panel);
+    return;
+  }
   const int64_t total_depth = taps * runs.pitch;
   // A pass takes several whole taps, or a part of one.
   const int64_t most_taps = std::clamp<int64_t>(kBlockDepth / runs.words, 1, kTableSize / rows.size());
-  const int64_t tap_groups = ceil_div(taps, most_taps);
-  const int64_t parts = ceil_div(runs.words, kBlockDepth);
+  const int64_t tap_groups = in_one_pass ? 1 : ceil_div(taps, most_taps);
+  const int64_t parts = in_one_pass ? 1 : ceil_div(runs.words, kBlockDepth);
 
   const float* table[kTableSize];
   for (int64_t pass = 0; pass < tap_groups * parts; ++pass) {
@@ -143,21 +224,14 @@ void multiply(const Kernels& kernels, const Product& product, Share rows, Share 
       return product.b + cut.first_column(panel) * total_depth + (depth > 0 ? depth * cut.width(panel) : 0);
     };
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      const int64_t column = cut.first_column(panel);
-      Tile tile{.rows = table,
-                .row_pitch = rows.size(),
-                .taps = tap_group.size(),
-                .depth = part.size(),
-                .b = block_of(panel, done),
-                .c = product.c + (rows.begin - product.first_row) * product.c_stride + (column - product.first_column),
-                .c_stride = product.c_stride,
-                .columns = static_cast<int>(cut.columns(panel)),
-                .accumulate = done > 0,
-                .last = done_after == total_depth,
-                .epilogue = product.epilogue};
-      if (tile.epilogue.bias != nullptr) tile.epilogue.bias += column;
-      if (tile.epilogue.residual != nullptr)
-        tile.epilogue.residual += rows.begin * tile.epilogue.residual_stride + column;
+      Tile tile = tile_at(product, cut, rows.begin, panel);
+      tile.rows = table;
+      tile.row_pitch = rows.size();
+      tile.taps = tap_group.size();
+      tile.depth = part.size();
+      tile.b = block_of(panel, done);
+      tile.accumulate = done > 0;
+      tile.last = done_after == total_depth;
       if (product.arithmetic == Arithmetic::kThinF32) {
         tile.b = product.b + done;
         multiply_thin(kernels, tile, rows.size(), total_depth);
@@ -167,7 +241,16 @@ void multiply(const Kernels& kernels, const Product& product, Share rows, Share 
       const float* upcoming = panel + 1 < panels.end ? block_of(panel + 1, done)
                               : tile.last            ? block_of(panels.end, 0)
                                                      : block_of(panels.begin, done_after);
-      multiply_panel(kernels, product.arithmetic, tile, rows.size(), upcoming);
+      if (!product.rescaling) {
+        multiply_panel(kernels, product.arithmetic, tile, rows.size(), upcoming);
+        continue;
+      }
+      Rescaling rescaling = product.rescaling->at(rows.begin, cut.first_column(panel));
+      rescaling.output = product.c;
+      rescaling.output_stride = product.c_stride;
+      rescaling.output =
+          rescaling.output_at(rows.begin - product.first_row, cut.first_column(panel) - product.first_column);
+      multiply_and_rescale(kernels, product.arithmetic, tile, rows.size(), upcoming, rescaling);
     }
   }
 }

@@ -88,7 +88,16 @@ struct Product {
   /// The row and column of the result that `c` points at, for a caller that keeps only a part of it.
   int64_t first_row = 0;
   int64_t first_column = 0;
+  /// If set, this follows the bias in place of the rest of the epilogue, and `c` has the type of its output.
+  std::optional<Rescaling> rescaling;
+  /// For `kCodedWeights`.
+  Codebook codebook{};
 };
+
+/// The most taps that a product with a rescaling may have, since it takes them in one pass.
+inline constexpr int64_t kMostRescaledTaps = 256;
+/// The longest block of coded weights.
+inline constexpr int64_t kLongestCodedBlock = 256;
 
 /// Computes those rows and panels, on this thread.
 void multiply(const Kernels& kernels, const Product& product, Share rows, Share panels);

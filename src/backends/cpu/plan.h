@@ -35,6 +35,7 @@ class CpuPlan : public Plan {
   uint32_t add_constant(Tensor tensor);
   /// Makes a temporary of the right size the region's next output.
   void make_output(uint32_t buffer, DType dtype, Shape shape);
+  bool is_temporary(uint32_t buffer) const { return buffers_[buffer].kind == Kind::kTemporary; }
   /// Whether `view` is all of a temporary.
   bool fills_temporary(const View& view) const;
   /// The tensor behind a constant buffer, or null.

@@ -39,15 +39,41 @@ std::optional<int64_t> row_stride_into(const View& layout, int64_t channels, con
 }  // namespace
 
 float* Destination::output_at(const Frame& frame, int64_t rows, int64_t columns) const {
-  return frame.at(output) + rows * row_stride + columns;
+  const int64_t size = rescaling && rescaling->output_grid ? 1 : sizeof(float);
+  return frame.at(Address{output.buffer, output.bytes + (rows * row_stride + columns) * size});
 }
 
 Epilogue Destination::epilogue_at(const Frame& frame, int64_t rows, int64_t columns) const {
-  return {.bias = bias ? frame.at(*bias) + columns : nullptr,
+  const float* first_bias = bias ? frame.at(*bias) + columns : nullptr;
+  if (rescaling) return {.bias = first_bias};
+  return {.bias = first_bias,
           .residual = residual ? frame.at(*residual) + rows * channels + columns : nullptr,
           .residual_stride = channels,
           .residual_last = residual_last,
           .activation = activation};
+}
+
+std::optional<Rescaling> Destination::rescaling_at(const Frame& frame, int64_t rows, int64_t columns) const {
+  if (!rescaling) return std::nullopt;
+  Rescaling bound = *rescaling;
+  bound.scales = frame.at(scales);
+  bound.bias = frame.at(scaled_bias);
+  bound.residual = frame.at(residual);
+  bound.residual_stride = channels;
+  bound.residual_last = residual_last;
+  bound.activation = activation;
+  bound.output = frame.at(output);
+  bound.output_stride = row_stride;
+  bound.table = table ? frame.at<uint8_t>(*table) : nullptr;
+  return bound.at(rows, columns);
+}
+
+std::vector<uint32_t> Destination::buffers() const {
+  std::vector<uint32_t> list;
+  for (const std::optional<Address>& address : {bias, residual, scales, scaled_bias}) {
+    if (address) list.push_back(address->buffer);
+  }
+  return list;
 }
 
 void absorb(KernelInfo& step, const KernelInfo& fused) {
@@ -190,9 +216,7 @@ bool Planner::is_float(const Value* value) const {
 void Planner::flush(Producer& producer) {
   const Destination& to = producer.destination;
   producer.buffers.push_back(to.output.buffer);
-  for (const std::optional<Address>& address : {to.bias, to.residual}) {
-    if (address) producer.buffers.push_back(address->buffer);
-  }
+  for (const uint32_t buffer : to.buffers()) producer.buffers.push_back(buffer);
   emit(std::move(producer.info), producer.buffers, producer.make_step(to));
 }
 
@@ -232,6 +256,17 @@ std::pair<std::shared_ptr<Producer>, View> Planner::pending(const Value* value) 
   const Operand& held = operand(value);
   if (!held.producer || usage_.at(value).readers != 1) return {};
   return {held.producer, *held.view};
+}
+
+bool Planner::fuse(const std::shared_ptr<Producer>& producer, View layout) {
+  absorb(producer->info, info({}));
+  if (const DType dtype = working_type(fact(output()).dtype); dtype != layout.dtype) {
+    layout.dtype = dtype;
+    layout.buffer = allocate(dtype, {layout.size()}, Ints{0}).buffer;
+    producer->destination.output = layout.address();
+  }
+  define(output(), std::move(layout), producer);
+  return true;
 }
 
 Ints Planner::natural_order(const Value* value) {

@@ -19,7 +19,11 @@ using Lowering = std::function<bool(Planner&)>;
 struct Destination {
   /// `rows` rows and `columns` columns into the output.
   float* output_at(const Frame& frame, int64_t rows = 0, int64_t columns = 0) const;
+  /// With a rescaling, this is only the bias.
   Epilogue epilogue_at(const Frame& frame, int64_t rows = 0, int64_t columns = 0) const;
+  std::optional<Rescaling> rescaling_at(const Frame& frame, int64_t rows = 0, int64_t columns = 0) const;
+  /// What the epilogue reads.
+  std::vector<uint32_t> buffers() const;
 
   Address output;
   int64_t channels = 0;
@@ -29,6 +33,12 @@ struct Destination {
   std::optional<Address> residual;
   bool residual_last = false;
   Function activation;
+
+  /// Set once a node has been fused that only a `Rescaling` can do. Its addresses are the ones here.
+  std::optional<Rescaling> rescaling;
+  std::optional<Address> scales;
+  std::optional<Address> scaled_bias;
+  std::optional<Address> table;
 };
 
 /// A product or convolution that is not in the plan yet, so that its reader can still extend the epilogue, or have it
@@ -41,6 +51,8 @@ struct Producer {
   std::function<StepFunction(const Destination&)> make_step;
   /// Set for a plain product, which its reader may run itself, a part at a time.
   std::shared_ptr<const Products> products;
+  /// Whether the step can do a `Rescaling`.
+  bool can_rescale = false;
 };
 
 /// What a region's shape-independent analysis knows of one value.
@@ -83,6 +95,7 @@ class Planner {
   const Fact& fact(const Value* value) const { return *operand(value).fact; }
   Shape shape(const Value* value) const { return to_shape(fact(value).dims()); }
   bool leaves_region(const Value* value) const { return usage_.at(value).leaves_region; }
+  bool is_expression(const Value* value) const { return operand(value).expression != nullptr; }
   /// Whether the f32 kernels can take the value: it is not empty, and it is f32, f16 or bf16.
   bool is_float(const Value* value) const;
 
@@ -96,6 +109,9 @@ class Planner {
   Expr expression(const Value* value, int64_t size);
   /// The producer of a value that nothing else reads, if it is not in the plan yet, and the layout that it writes.
   std::pair<std::shared_ptr<Producer>, View> pending(const Value* value) const;
+  /// Makes the node's output that of `producer`, which has taken the node into its epilogue and now writes the node's
+  /// type. Returns true.
+  bool fuse(const std::shared_ptr<Producer>& producer, View layout);
   /// The layout that the value has, or would have if it were stored now.
   Ints natural_order(const Value* value);
   /// Puts the value's elements into `to`, by having them computed there if that is still possible.
@@ -111,6 +127,10 @@ class Planner {
   /// A vector of floats.
   View allocate(int64_t count) { return allocate(DType::kF32, {count}, Ints{0}); }
   View constant(const Tensor& tensor);
+  /// Whether a buffer starts on a word, whatever its type. A caller's or a file's bytes need not.
+  bool is_aligned(uint32_t buffer) const { return plan_->is_temporary(buffer); }
+  /// The tensor that a buffer is, if it is known already.
+  const Tensor* known(uint32_t buffer) const { return plan_->constant(buffer); }
   View scalar(double value) { return constant(Tensor::scalar(DType::kF32, value)); }
   /// `view` if it is dense in that order, and otherwise a copy that is.
   View arranged(const View& view, std::span<const int64_t> order);

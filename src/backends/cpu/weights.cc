@@ -5,8 +5,19 @@
 #include "backends/cpu/planner.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/version.h"
 
 namespace strop::cpu {
+namespace {
+
+// Raise this with any change to how weights are packed, so that cached ones are made again.
+constexpr int kPackingRevision = 1;
+
+std::string_view bytes_of(const Tensor& tensor) {
+  return {reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()};
+}
+
+}  // namespace
 
 void Matrices::pack(const Kernels& kernels, ThreadPool& pool, const void* from, float* to) const {
   constexpr int64_t kWordsPerTask = 1 << 14;
@@ -33,14 +44,14 @@ bool Weights::is_thin(const MatrixLayout& layout, int64_t merged_taps) const {
 
 Arithmetic Weights::arithmetic_for(const Node& node, const MatrixLayout& layout, int64_t merged_taps) const {
   if (is_thin(layout, merged_taps)) return Arithmetic::kThinF32;
-  if (!narrows(device_.arithmetic)) return Arithmetic::kF32;
+  const Arithmetic wanted = wanted_(node);
+  if (!narrows(wanted)) return Arithmetic::kF32;
   // Cycles for each row of the left operand, estimated for Zen 5.
   const auto vectors = static_cast<double>(layout.taps * ceil_div(layout.columns, kernels().lanes));
   const auto depth = static_cast<double>(layout.depth);
   const double saved = vectors * depth / 4;
-  const double spent =
-      0.25 * depth + static_cast<double>(Runs(device_.arithmetic, layout.depth).count) * (60 + 2.5 * vectors);
-  if (saved > 1.5 * spent) return device_.arithmetic;
+  const double spent = 0.25 * depth + static_cast<double>(Runs(wanted, layout.depth).count) * (60 + 2.5 * vectors);
+  if (saved > 1.5 * spent) return wanted;
   log(LogLevel::kInfo, "{} stays in f32: it is too small to gain", describe(node));
   return Arithmetic::kF32;
 }
@@ -63,13 +74,40 @@ float* Weights::take(int64_t words) {
   return std::exchange(unused_, unused_.subspan(wanted)).data();
 }
 
-float* Weights::pack_words(const Tensor& words, const Matrices& matrices) {
-  float* data = take(std::ssize(matrices.offsets) * matrices.packed_size(kernels()));
-  matrices.pack(kernels(), pool(), (matrices.order.empty() ? words : words.transposed(matrices.order)).bytes(), data);
-  return data;
+const float* Weights::obtain(Entry entry, int64_t size, const std::function<void(float*)>& make) {
+  // Less than this is packed sooner than a file is opened.
+  constexpr size_t kSmallestCached = 64 << 10;
+  const size_t bytes = size * sizeof(float);
+  const bool is_cached = cache_ && bytes >= kSmallestCached;
+  const auto* found = is_cached ? static_cast<const float*>(cache_->find(entry.name, entry.key, bytes)) : nullptr;
+  if (found == nullptr) {
+    float* const made = take(size);
+    make(made);
+    if (is_cached) cache_->store(entry.name, entry.key, {reinterpret_cast<const char*>(made), bytes});
+    found = made;
+  }
+  if (cache_) entries_.emplace(found, std::move(entry));
+  return found;
 }
 
-void Weights::release(Value& constant) {
+const float* Weights::pack_words(const Tensor& words, const Matrices& matrices) {
+  Entry entry;
+  if (cache_) {
+    const MatrixLayout& layout = matrices.layout;
+    const std::string recipe = fmt::format(
+        "{} {} {} {} {} {} {} {} {} {} {} {}", kVersion, kPackingRevision, layout.depth, layout.columns,
+        layout.depth_stride, layout.column_stride, layout.taps, layout.tap_stride, static_cast<int>(layout.arithmetic),
+        to_string(matrices.offsets), to_string(matrices.order), to_string(words.shape()));
+    entry = {std::to_string(entries_made_++), checksum(pool(), bytes_of(words), checksum(pool(), recipe, 0))};
+  }
+  return obtain(std::move(entry), std::ssize(matrices.offsets) * matrices.packed_size(kernels()), [&](float* to) {
+    matrices.pack(kernels(), pool(), (matrices.order.empty() ? words : words.transposed(matrices.order)).bytes(), to);
+  });
+}
+
+void Weights::release(const Node& node, size_t index) {
+  Value& constant = *node.input(index);
+  release_pages(bytes_of(constant.fact.value));
   // A Constant node's value is computed again for each plan, and so stays.
   if (++packed_uses_[&constant] == constant.uses().size() && constant.producer() == nullptr) constant.fact.value = {};
 }
@@ -80,13 +118,13 @@ const float* Weights::pack(const Node& node, size_t index, const Matrices& matri
   auto found = std::find_if(first, last, [&](const auto& entry) { return entry.second.matrices == matrices; });
   if (found == last)
     found = packed_.emplace(&constant, Packed{matrices, pack_words(constant.fact.value.cast(DType::kF32), matrices)});
-  release(constant);
+  release(node, index);
   return found->second.data;
 }
 
 const float* Weights::pack_instead(const Node& node, size_t index, const Tensor& words, const Matrices& matrices) {
   const float* data = pack_words(words, matrices);
-  release(*node.input(index));
+  release(node, index);
   return data;
 }
 
@@ -95,8 +133,12 @@ const float* Weights::variant(const float* packed, int form, int64_t size, const
   for (auto [entry, last] = variants_.equal_range(packed); entry != last; ++entry) {
     if (entry->second.first == form) return entry->second.second;
   }
-  float* data = take(size);
-  make(data);
+  Entry entry;
+  if (cache_) {
+    const Entry& source = entries_.at(packed);
+    entry = {fmt::format("{}-{}", source.name, form), source.key + form + 1};
+  }
+  const float* data = obtain(std::move(entry), size, make);
   variants_.emplace(packed, std::pair(form, data));
   return data;
 }

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/device.h"
 #include "backends/cpu/gemm.h"
+#include "backends/cpu/weight_cache.h"
 #include "graph/graph.h"
 
 namespace strop::cpu {
@@ -30,13 +31,17 @@ struct Matrices {
 /// of one layer's fetches the next one's.
 class Weights {
  public:
-  explicit Weights(Device& device) : device_(device) {}
+  /// Gives the arithmetic that a node's products with constant float weights are asked to have.
+  using Wanted = std::function<Arithmetic(const Node&)>;
+
+  Weights(Device& device, Wanted wanted, std::optional<WeightCache> cache)
+      : device_(device), wanted_(std::move(wanted)), cache_(std::move(cache)) {}
 
   const Kernels& kernels() const { return device_.kernels; }
   ThreadPool& pool() const { return device_.pool; }
 
-  /// The arithmetic for a node's product with constant weights: the back end's, unless it would not pay there. The
-  /// rows of the left operand are contiguous over `merged_taps` taps.
+  /// The arithmetic for a node's product with constant weights: the one that is wanted, unless it would not pay there.
+  /// The rows of the left operand are contiguous over `merged_taps` taps.
   Arithmetic arithmetic_for(const Node& node, const MatrixLayout& layout, int64_t merged_taps = 1) const;
   /// Whether so few columns are faster as `kThinF32`.
   bool is_thin(const MatrixLayout& layout, int64_t merged_taps = 1) const;
@@ -48,6 +53,9 @@ class Weights {
   /// Packs a tensor that was made from that input, whose elements are taken as 32-bit words.
   const float* pack_instead(const Node& node, size_t index, const Tensor& words, const Matrices& matrices);
 
+  /// Says that the node no longer needs a constant input. It is freed once no reader does.
+  void release(const Node& node, size_t index);
+
   /// Another form of the weights at `packed`, which is made when a plan first asks for it. It is safe among threads.
   const float* variant(const float* packed, int form, int64_t size, const std::function<void(float*)>& make);
 
@@ -57,11 +65,22 @@ class Weights {
     const float* data;
   };
 
+  /// What the cache knows packed weights by.
+  struct Entry {
+    std::string name;
+    uint64_t key = 0;
+  };
+
   float* take(int64_t words);
-  float* pack_words(const Tensor& words, const Matrices& matrices);
-  void release(Value& constant);
+  const float* pack_words(const Tensor& words, const Matrices& matrices);
+  /// From the cache, or else made.
+  const float* obtain(Entry entry, int64_t size, const std::function<void(float*)>& make);
 
   Device& device_;
+  Wanted wanted_;
+  std::optional<WeightCache> cache_;
+  std::unordered_map<const float*, Entry> entries_;
+  size_t entries_made_ = 0;
   std::vector<std::shared_ptr<std::byte>> chunks_;
   size_t total_bytes_ = 0;
   std::span<float> unused_;

@@ -12,6 +12,8 @@ void register_quantized(Registry& registry) {
   registry.add<DynamicQuantizeLinear>("DynamicQuantizeLinear", 11);
   registry.add<MatMulInteger>("MatMulInteger", 10);
   registry.add<ConvInteger>("ConvInteger", 10);
+  registry.add<Lookup>("Lookup", 1, kStropDomain);
+  registry.add<CodedMatMul>("CodedMatMul", 1, kStropDomain);
   register_quantized_products(registry);
   register_requantizing(registry);
   register_quantized_weights(registry);

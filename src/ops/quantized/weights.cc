@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ops/composite.h"
+#include "ops/quantization.h"
 #include "ops/quantized/formulas.h"
 #include "ops/quantized/parts.h"
 
@@ -56,10 +57,29 @@ struct MatMulNBits : Composite {
   }
 
   std::vector<Value*> expand(Builder& b, Arguments in) const override {
-    Value* y = b.add("MatMul", {in[0], weights(b, in)});
+    Value* y = stays_coded(in) ? coded_product(b, in) : b.add("MatMul", {in[0], weights(b, in)});
     if (in.optional(5) == nullptr) return {y};
     require_shape(in[5]->fact, {columns}, "the bias");
     return {b.add("Add", {y, in[5]})};
+  }
+
+  bool stays_coded(Arguments in) const {
+    return CodedMatMul::takes(bits, block_size, depth) && in.optional(4) == nullptr &&
+           (in.optional(3) == nullptr || in[3]->fact.dtype == DType::kU8);
+  }
+
+  Value* coded_product(Builder& b, Arguments in) const {
+    const int64_t blocks = depth / block_size;
+    Value* scales = arranged(b, in[2], {columns, blocks}, "scales");
+    Value* const inputs[] = {in[0], arranged(b, in[1], {columns, depth * bits / 8}, "B"), scales,
+                             in.optional(3) != nullptr ? zero_points(b, in[3], blocks) : middle_codes(b, scales, bits)};
+    return b
+        .add_node({.op_type = "CodedMatMul",
+                   .domain = std::string(kStropDomain),
+                   .version = 1,
+                   .attributes = {{"bits", bits}, {"block_size", block_size}}},
+                  inputs, 1)
+        .output();
   }
 
   /// As `[K, N]`.

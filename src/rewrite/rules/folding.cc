@@ -38,6 +38,12 @@ std::vector<Tensor> compute(const Node& node) {
   return evaluate_constant(node);
 }
 
+/// The engine has kernels for codes, and the rules that lead to those need to see them first.
+bool holds_coded_weights(const Node& node) {
+  return node.op_type == "DequantizeLinear" && node.input(0) != nullptr && node.input(0)->is_constant() &&
+         node.input(0)->fact.rank() > 1;
+}
+
 void fold(const Match& m, Patch& p) {
   const Node& node = m.root();
   if (!has_constant_result(node)) return;
@@ -66,7 +72,18 @@ void fold(const Match& m, Patch& p) {
 
 Rule fold_constants() {
   return Rule("fold-constants", Level::kBasic, "Computes nodes whose inputs are constants, within the growth budget")
-      .rewrite(fold);
+      .rewrite([](const Match& m, Patch& p) {
+        if (p.is_for_file() || !holds_coded_weights(m.root())) fold(m, p);
+      });
+}
+
+Rule fold_coded_weights() {
+  return Rule("fold-coded-weights", Level::kBasic, "Dequantises the weights that no kernel takes as codes")
+      .only_for(Consumer::kEngine)
+      .in_stage(Stage::kFormulas)
+      .rewrite([](const Match& m, Patch& p) {
+        if (holds_coded_weights(m.root())) fold(m, p);
+      });
 }
 
 Rule fold_shapes() {
@@ -110,6 +127,7 @@ Rule transpose_quantized_weights() {
   const Pattern dequantized = op("DequantizeLinear", {weights, scale, zero_point}).knowing({"axis"});
   return Rule("transpose-quantized-weights", Level::kExtended,
               "Transposes quantised weights before they are dequantised")
+      .in_stage(Stage::kClean)
       .match(op("Transpose", {dequantized}).knowing({"perm"}))
       .replace([=](const Match& m, Patch& p) -> Value* {
         if (!p.can_afford(stored_bytes(m[weights]), m.node(dequantized).inputs().first(1))) return nullptr;
@@ -150,8 +168,8 @@ Rule merge_twins() {
 }  // namespace
 
 void add_folding(Rules& rules) {
-  rules.insert(rules.end(), {fold_shapes(), share_transposed_weights(), fold_constants(), transpose_quantized_weights(),
-                             merge_constants(), merge_twins()});
+  rules.insert(rules.end(), {fold_shapes(), share_transposed_weights(), fold_constants(), fold_coded_weights(),
+                             transpose_quantized_weights(), merge_constants(), merge_twins()});
 }
 
 }  // namespace strop

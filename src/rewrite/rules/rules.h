@@ -13,6 +13,7 @@ const Rules& standard_rules();
 
 // Each adds the rules of the file of its name.
 void add_folding(Rules& rules);
+void add_quantized(Rules& rules);
 void add_branches(Rules& rules);
 void add_no_ops(Rules& rules);
 void add_shapes(Rules& rules);

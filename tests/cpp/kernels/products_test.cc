@@ -7,44 +7,18 @@
 #include <cstring>
 
 #include "backends/cpu/kernels/kernels.h"
+#include "kernels/geometry.h"
 #include "kernels/trial.h"
 #include "ops/operator.h"
 
 namespace strop::testing {
 namespace {
 
-Shape joined(Shape head, const Shape& tail) {
-  head.insert(head.end(), tail.begin(), tail.end());
-  return head;
-}
-
 Value* matrix_product(Trial& t, const Shape& rows, int64_t depth, int64_t columns) {
   t.kernel = "gemm";
   t.sums_products(depth);
   return t.add("MatMul", {t.operand(joined(rows, {depth})), t.weights({depth, columns})});
 }
-
-/// A window, and an image that it fits.
-struct Geometry {
-  Geometry(Dice& dice, int64_t rank) : kernel(dice.shape(rank, rank == 3 ? 3 : 5)) {
-    Ints strides, dilations, pads(2 * rank);
-    for (int64_t axis = 0; axis < rank; ++axis) {
-      strides.push_back(dice.one_of({1, 1, 2, 3}));
-      dilations.push_back(dice.one_of({1, 1, 1, 2}));
-      const int64_t reach = (kernel[axis] - 1) * dilations[axis] + 1;
-      for (const int64_t side : {axis, rank + axis}) pads[side] = dice.one_in(3) ? 0 : dice.between(0, reach);
-      image.push_back(std::max<int64_t>(reach - pads[axis] - pads[rank + axis], 1) - 1 +
-                      dice.size(rank == 1   ? 60
-                                : rank == 2 ? 14
-                                            : 4));
-    }
-    attributes = {{"strides", strides}, {"dilations", dilations}, {"pads", pads}};
-  }
-
-  Shape kernel;
-  Shape image;
-  Attributes attributes;
-};
 
 /// `inputs` and `outputs` are the channels of one group.
 Value* convolution(Trial& t, Geometry window, int64_t groups, int64_t inputs, int64_t outputs) {
@@ -261,7 +235,7 @@ TEST(Conv, ExpansionRunsWithItsDepthwise) {
 }
 
 TEST(Products, FewColumns) {
-  run_trials(40, [](Trial& t) {
+  const std::set<std::string> ran = run_trials(40, [](Trial& t) {
     const int64_t columns = t.between(1, 9);
     if (t.one_in(2)) {
       const int64_t inputs = t.one_of({1, 8, 40, 130});
@@ -271,6 +245,7 @@ TEST(Products, FewColumns) {
       t.output(with_epilogue(t, matrix_product(t, {sizes[0]}, sizes[1], columns), 1));
     }
   });
+  EXPECT_TRUE(ran.contains("gemm-thin") || cpu::available_kernels().back().lanes == 1);
 }
 
 /// A product that is large enough to be narrowed, where each operand is off by up to `rounding` of its largest value.
@@ -390,46 +365,6 @@ TEST(Epilogue, WritesStraightIntoAConcat) {
     t.output(t.concat({matrix_product(t, {rows}, 8, 21), t.add("Relu", {matrix_product(t, {rows}, 8, 70)})}, 1));
     t.fused = {"Concat", "Relu"};
   });
-}
-
-/// Data, weights and their zero points, of which the weights' may have one for each of `channels`.
-Value* integer_product(Trial& t, const char* op, const Shape& x, const Shape& w, int64_t channels,
-                       const Attributes& attributes) {
-  const DType x_type = t.one_of({DType::kU8, DType::kI8});
-  const DType w_type = t.one_of({DType::kU8, DType::kI8});
-  const auto low = [](DType type) { return type == DType::kU8 ? 0 : -128.9; };
-  const auto high = [](DType type) { return type == DType::kU8 ? 256 : 128; };
-  const auto codes = [&](const Shape& shape) {
-    return t.constant(random_tensor(shape, t.seed(), low(w_type), high(w_type), w_type));
-  };
-  return t.add(op,
-               {t.operand_of(x_type, x, low(x_type), high(x_type)), codes(w),
-                t.one_in(4) ? nullptr : t.operand_of(x_type, {}, low(x_type), high(x_type)),
-                t.one_in(4) ? nullptr : codes(t.one_in(2) ? Shape{channels} : Shape{})},
-               attributes);
-}
-
-TEST(Integer, MatMul) {
-  run_trials(60, [](Trial& t) {
-    const int64_t depth = 2 * t.size(t.one_in(6) ? 1200 : 30), columns = t.size(80);
-    t.kernel = "gemm-int";
-    t.output(integer_product(t, "MatMulInteger", joined(t.shape(t.between(1, 2), 6), {depth}), {depth, columns},
-                             columns, {}));
-  });
-}
-
-TEST(Integer, Conv) {
-  const std::set<std::string> ran = run_trials(80, [](Trial& t) {
-    Geometry window(t, t.between(1, 2));
-    const bool depthwise = t.one_in(4);
-    const int64_t groups = depthwise ? t.between(2, 20) : t.one_of({1, 1, 2});
-    const int64_t inputs = depthwise ? 1 : t.one_of({1, 2, 3, 4, 18, 34});
-    const int64_t outputs = groups * (depthwise ? 1 : t.size(20));
-    window.attributes.set("group", groups);
-    t.output(integer_product(t, "ConvInteger", joined({t.size(2), groups * inputs}, window.image),
-                             joined({outputs, inputs}, window.kernel), outputs, window.attributes));
-  });
-  for (const char* kernel : {"convolution", "convolution-int16", "depthwise"}) EXPECT_TRUE(ran.contains(kernel));
 }
 
 /// Zeros and minus infinities, with whole rows of the latter.

@@ -81,7 +81,7 @@ std::set<std::string> run_trials(int count, const std::function<void(Trial&)>& d
     if (precision == "bf16" && kernels.tile[static_cast<size_t>(cpu::Arithmetic::kBF16Pairs)][0][0] == nullptr)
       continue;
     for (const int threads : {1, 3})
-      backends.emplace_back(&kernels, threads, cpu::make_backend(threads, kernels, precision));
+      backends.emplace_back(&kernels, threads, cpu::make_backend({threads, kernels, std::string(precision)}));
   }
   const auto first_fault = [&](Trial& trial) -> std::string {
     const std::vector<Tensor> expected = interpret(trial.graph(), trial.arguments);

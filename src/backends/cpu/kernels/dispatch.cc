@@ -16,7 +16,7 @@ const std::vector<Kernels>& available_kernels() {
       hwy::GetChosenTarget().Update(target);
       Kernels& kernels = found.emplace_back(Kernels{.name = hwy::TargetName(target)});
       for (const auto install :
-           {install_tiles, install_elementwise, install_depthwise, install_winograd, install_rows}) {
+           {install_tiles, install_elementwise, install_depthwise, install_winograd, install_rows, install_codes}) {
         install(kernels);
       }
     }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/dtype.h"
@@ -30,6 +31,8 @@ struct Function {
   float beta = 0;
 };
 
+inline bool is_at_most_a_clamp(const Function& f) { return f.op == Op::kCopy || f.op == Op::kClamp; }
+
 /// What follows a product: `activation(sum + bias + residual)`, or `activation(sum + bias) + residual`.
 struct Epilogue {
   const float* bias = nullptr;
@@ -37,6 +40,65 @@ struct Epilogue {
   int64_t residual_stride = 0;
   bool residual_last = false;
   Function activation;
+};
+
+/// The values `(code - zero) * scale`, for the codes from `low` to `high`.
+struct Grid {
+  float scale = 1;
+  float zero = 0;
+  float low = 0;
+  float high = 255;
+};
+
+/// What follows a product in a quantised model, in this order, but that the residual may come after the activation.
+struct Rescaling {
+  /// The same, from that row and column on.
+  Rescaling at(int64_t row, int64_t column) const;
+  void* output_at(int64_t row, int64_t column) const {
+    return static_cast<std::byte*>(output) + (row * output_stride + column) * (output_grid ? 1 : 4);
+  }
+
+  /// int32 sums become `sum * scales + bias`. Both may be null.
+  bool from_integers = false;
+  const float* scales = nullptr;
+  const float* bias = nullptr;
+  /// They become `(code - zero) * rounded_step`, for their codes on this grid.
+  std::optional<Grid> rounding;
+  float rounded_step = 1;
+  /// Floats, or uint8 if there is a grid. So is the output.
+  const void* residual = nullptr;
+  int64_t residual_stride = 0;
+  std::optional<Grid> residual_grid;
+  bool residual_last = false;
+  Function activation;
+  void* output = nullptr;
+  int64_t output_stride = 0;
+  std::optional<Grid> output_grid;
+  /// What each of the output's codes is replaced with, or null.
+  const uint8_t* table = nullptr;
+};
+
+inline Rescaling Rescaling::at(int64_t row, int64_t column) const {
+  Rescaling moved = *this;
+  if (scales != nullptr) moved.scales += column;
+  if (bias != nullptr) moved.bias += column;
+  if (residual != nullptr)
+    moved.residual =
+        static_cast<const std::byte*>(residual) + (row * residual_stride + column) * (residual_grid ? 1 : 4);
+  moved.output = output_at(row, column);
+  return moved;
+}
+
+/// How float weights are kept as unsigned codes. In a panel, each block of rows is a row of scales, perhaps a row of
+/// zero points, and then rows of words, each with consecutive codes of one column from the low bits up.
+struct Codebook {
+  int64_t header_rows() const { return zero ? 1 : 2; }
+  int64_t packed_rows(int64_t depth) const { return depth / block_size * header_rows() + depth * bits / 32; }
+
+  int bits;
+  int64_t block_size;
+  /// The zero point, if all blocks have the same.
+  std::optional<float> zero;
 };
 
 inline constexpr int kTileRows = 6;
@@ -56,8 +118,12 @@ enum class Arithmetic : uint8_t {
   kBF16Pairs,
   /// f32, for `thin_tile`.
   kThinF32,
+  /// Four uint8 of A and four int8 of B, whose products add to an int32 sum. No step saturates.
+  kBytes,
+  /// f32 in A, and in B what a `Codebook` describes.
+  kCodedWeights,
 };
-inline constexpr size_t kArithmetics = 5;
+inline constexpr size_t kArithmetics = 7;
 
 /// A few rows of `C = A B`, for one panel of columns.
 struct Tile {
@@ -146,6 +212,12 @@ struct Kernels {
   /// Rounds `count` floats to `words` pairs of a narrow arithmetic, padded with zeros, and appends the scale if it has
   /// one.
   void (*narrow)(Arithmetic arithmetic, const float* x, int64_t count, float* out, int64_t words);
+  /// For one panel of coded weights, `depth` rows deep. By bits / 8 and vectors - 1.
+  struct {
+    /// Gives the whole vectors of one row of the product.
+    void (*row)(const Codebook& book, const float* panel, const float* a, int64_t depth, float* out);
+    void (*decode)(const Codebook& book, const float* panel, int64_t depth, float* out);
+  } coded[2][kMaxPanelVectors];
   /// Runs `steps` rounds of independent multiply-adds, and returns the FLOPs done.
   double (*multiply_add_loop)(int64_t steps);
 
@@ -158,6 +230,16 @@ struct Kernels {
   /// Between f32 and bool or the integers of up to 32 bits. `store` takes values that the type can hold.
   void (*load)(DType dtype, const std::byte* from, float* to, int64_t count);
   void (*store)(DType dtype, const float* from, std::byte* to, int64_t count);
+
+  /// It may overwrite `sums`.
+  void (*rescale)(const Rescaling& rescaling, float* sums, int64_t stride, int64_t rows, int64_t columns);
+  /// As QuantizeLinear does, with a true division.
+  void (*quantize)(const float* x, int64_t count, const Grid& grid, uint8_t* out);
+  /// Widens a range to hold 0 and every number in `x`.
+  void (*widen_range)(const float* x, int64_t count, float& low, float& high);
+  /// `to` may be `from`.
+  void (*look_up)(const uint8_t* table, const uint8_t* from, uint8_t* to, int64_t count);
+  void (*max_of_codes)(const uint8_t* const* rows, int64_t count, uint8_t* out, int64_t width);
 
   /// Steps an LSTM. `x` and `recurrent` are the two parts of its gates i, o, f and c.
   void (*lstm_cell)(const float* x, const float* recurrent, float* cell, float* hidden, int64_t size);

@@ -26,9 +26,12 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using F32 = hn::ScalableTag<float>;
 using I32 = hn::ScalableTag<int32_t>;
+using Bytes = hn::Rebind<uint8_t, F32>;
 using Vec = hn::Vec<F32>;
 inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(F32()));
 static_assert(kLanes <= kMaxLanes);
+// Six rows of four vectors take 24 of 32 registers, and six rows of two take 12 of 16.
+inline constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
 HWY_INLINE Vec splat(float x) { return hn::Set(F32(), x); }
 HWY_INLINE Vec zero() { return hn::Zero(F32()); }
@@ -38,6 +41,18 @@ struct Whole {
   HWY_INLINE Vec load(const float* from) const { return hn::LoadU(F32(), from); }
   HWY_INLINE void store(Vec v, float* to) const { hn::StoreU(v, F32(), to); }
   HWY_INLINE Vec pad(Vec v, Vec /*filler*/) const { return v; }
+
+  HWY_INLINE hn::Vec<I32> load_bytes(const uint8_t* from) const {
+    return hn::PromoteTo(I32(), hn::LoadU(Bytes(), from));
+  }
+  /// The low byte of each lane.
+  HWY_INLINE void store_bytes(hn::Vec<I32> v, uint8_t* to) const {
+#if HWY_TARGET == HWY_AVX3
+    hn::StoreU(hn::Vec<Bytes>{_mm512_cvtepi32_epi8(v.raw)}, Bytes(), to);
+#else
+    hn::StoreU(hn::TruncateTo(Bytes(), hn::BitCast(hn::RebindToUnsigned<I32>(), v)), Bytes(), to);
+#endif
+  }
 };
 
 /// Access to the first lanes only. The others load as zero.
@@ -61,14 +76,35 @@ class Part {
     copy_lanes(lanes, to, count_);
   }
 
+#if HWY_TARGET == HWY_AVX3
+  HWY_INLINE hn::Vec<I32> load_bytes(const uint8_t* from) const {
+    return {_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(mask_.raw, from))};
+  }
+  HWY_INLINE void store_bytes(hn::Vec<I32> v, uint8_t* to) const {
+    _mm_mask_storeu_epi8(to, mask_.raw, _mm512_cvtepi32_epi8(v.raw));
+  }
+#else
+  HWY_INLINE hn::Vec<I32> load_bytes(const uint8_t* from) const {
+    uint8_t lanes[kLanes] = {};
+    copy_lanes(from, lanes, count_);
+    return Whole().load_bytes(lanes);
+  }
+  HWY_INLINE void store_bytes(hn::Vec<I32> v, uint8_t* to) const {
+    uint8_t lanes[kLanes];
+    Whole().store_bytes(v, lanes);
+    copy_lanes(lanes, to, count_);
+  }
+#endif
+
   /// `v`, with `filler` in the lanes that are not in use.
   HWY_INLINE Vec pad(Vec v, Vec filler) const { return hn::IfThenElse(mask_, v, filler); }
 
  private:
   /// A call to memcpy would make the caller spill every vector register.
-  static HWY_INLINE void copy_lanes(const float* from, float* to, int64_t count) {
+  template <typename T>
+  static HWY_INLINE void copy_lanes(const T* from, T* to, int64_t count) {
     for (int64_t i = 0; i < count; ++i) {
-      std::memcpy(to + i, from + i, sizeof(float));
+      std::memcpy(to + i, from + i, sizeof(T));
       asm("");  // Keeps the compiler from making it one.
     }
   }
@@ -109,7 +145,7 @@ void finish(const Epilogue& epilogue, float* c, int64_t stride, int64_t rows, in
 struct InRegisters {
   HWY_INLINE explicit InRegisters(const Epilogue& epilogue)
       : clamps(epilogue.activation.op == Op::kClamp),
-        complete((clamps || epilogue.activation.op == Op::kCopy) && !epilogue.residual_last),
+        complete(is_at_most_a_clamp(epilogue.activation) && !epilogue.residual_last),
         low(splat(epilogue.activation.alpha)),
         high(splat(epilogue.activation.beta)) {}
 

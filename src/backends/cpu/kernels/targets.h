@@ -16,5 +16,6 @@ void install_elementwise(Kernels& kernels);
 void install_depthwise(Kernels& kernels);
 void install_winograd(Kernels& kernels);
 void install_rows(Kernels& kernels);
+void install_codes(Kernels& kernels);
 
 }  // namespace strop::cpu

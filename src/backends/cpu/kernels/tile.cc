@@ -12,9 +12,6 @@ HWY_BEFORE_NAMESPACE();
 namespace strop::cpu::HWY_NAMESPACE {
 namespace {
 
-// Six rows of four vectors take 24 of 32 registers, and six rows of two take 12 of 16.
-constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
-
 #if HWY_TARGET == HWY_AVX3
 // Highway's targets do not follow these two extensions, so they are checked here and used through inline assembly.
 constexpr bool kMayHaveDotProducts = true;
@@ -27,16 +24,18 @@ constexpr bool kMayHaveDotProducts = false;
 #endif
 
 /// How lanes are multiplied and added.
-enum class Step { kFloat, kPairs, kPairsInOne, kBF16 };
+enum class Step { kFloat, kPairs, kBytes, kPairsInOne, kBytesInOne, kBF16 };
 
+/// For `Step::kBytes`, the operands are pairs of bytes that have been widened.
 template <Step kStep>
 HWY_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
   if constexpr (kStep == Step::kFloat) sum = hn::MulAdd(a, b, sum);
 #if HWY_TARGET == HWY_AVX3
   if constexpr (kStep == Step::kPairsInOne) asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  if constexpr (kStep == Step::kBytesInOne) asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   if constexpr (kStep == Step::kBF16) asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #endif
-  if constexpr (kStep == Step::kPairs) {
+  if constexpr (kStep == Step::kPairs || kStep == Step::kBytes) {
     const auto x = hn::BitCast(I32(), a);
     const auto y = hn::BitCast(I32(), b);
 #if HWY_TARGET == HWY_SCALAR
@@ -55,6 +54,21 @@ HWY_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
 #endif
   }
   return sum;
+}
+
+/// The even or the odd bytes of each lane, as a pair of int16. Multiplying bytes directly would saturate on AVX2.
+template <bool kSigned>
+HWY_INLINE Vec widen_bytes(Vec v, bool odd) {
+  const auto word = hn::BitCast(I32(), v);
+#if HWY_TARGET == HWY_SCALAR
+  const auto pair = hn::And(odd ? hn::ShiftRight<8>(word) : word, hn::Set(I32(), 0x00FF00FF));
+  const auto signs = hn::And(pair, hn::Set(I32(), kSigned ? 0x00800080 : 0));
+  return hn::BitCast(F32(), hn::Or(pair, signs * hn::Set(I32(), 0x1FE)));
+#else
+  const hn::Repartition<std::conditional_t<kSigned, int16_t, uint16_t>, I32> halves;
+  const auto pair = hn::BitCast(halves, word);
+  return hn::BitCast(F32(), hn::ShiftRight<8>(odd ? pair : hn::ShiftLeft<8>(pair)));
+#endif
 }
 
 template <Step kStep, int kVectors, int kRows>
@@ -110,11 +124,20 @@ void tile(const Tile& t) {
     for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes, prefetch += prefetch_step) {
       __builtin_prefetch(reinterpret_cast<const void*>(next_rows + k * kRows * sizeof(float)));
       __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
-      Vec weights[kVectors];
       STROP_UNROLL
-      for (int j = 0; j < kVectors; ++j) weights[j] = Whole().load(b + j * kLanes);
-      for_each_sum([&](int i, int j, Vec& sum)
-                       STROP_LAMBDA { sum = multiply_add<kStep>(splat(a[i][k]), weights[j], sum); });
+      for (int half = 0; half < (kStep == Step::kBytes ? 2 : 1); ++half) {
+        Vec weights[kVectors];
+        STROP_UNROLL
+        for (int j = 0; j < kVectors; ++j) {
+          weights[j] = Whole().load(b + j * kLanes);
+          if constexpr (kStep == Step::kBytes) weights[j] = widen_bytes<true>(weights[j], half == 1);
+        }
+        for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA {
+          const Vec x = splat(a[i][k]);
+          sum = multiply_add<kStep>(kStep == Step::kBytes ? widen_bytes<false>(x, half == 1) : x, weights[j], sum);
+        });
+        if constexpr (kStep == Step::kBytes) asm("" : : : "memory");  // Loading again is cheaper than spilling.
+      }
     }
     if (scaled) {
       for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA {
@@ -202,7 +225,7 @@ template <Step kStep, int kIndex = 0>
 void list_tiles(Kernels& kernels, Arithmetic arithmetic) {
   constexpr int kVectors = kIndex / kTileRows + 1;
   constexpr int kRows = kIndex % kTileRows + 1;
-  if constexpr (kVectors <= kPanelVectors && (kStep <= Step::kPairs || kMayHaveDotProducts)) {
+  if constexpr (kVectors <= kPanelVectors && (kStep <= Step::kBytes || kMayHaveDotProducts)) {
     kernels.tile[static_cast<size_t>(arithmetic)][kVectors - 1][kRows - 1] = tile<kStep, kVectors, kRows>;
     list_tiles<kStep, kIndex + 1>(kernels, arithmetic);
   }
@@ -218,6 +241,8 @@ void fill_tiles(Kernels& kernels) {
     has_integer_dot_product() ? list_tiles<Step::kPairsInOne>(kernels, pairs)
                               : list_tiles<Step::kPairs>(kernels, pairs);
   }
+  has_integer_dot_product() ? list_tiles<Step::kBytesInOne>(kernels, Arithmetic::kBytes)
+                            : list_tiles<Step::kBytes>(kernels, Arithmetic::kBytes);
   if (has_bf16_dot_product()) list_tiles<Step::kBF16>(kernels, Arithmetic::kBF16Pairs);
 }
 

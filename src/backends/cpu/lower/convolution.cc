@@ -3,36 +3,12 @@
 #include <algorithm>
 
 #include "backends/cpu/copy.h"
-#include "ops/quantization.h"
 
 namespace strop::cpu {
 namespace {
 
 // With fewer channels than this, a tap is too short a loop, and a whole row of taps is taken as one.
 constexpr int64_t kShortTap = 16;
-// With more outputs for each input channel than this, a group fills enough of a vector to be a product.
-constexpr int64_t kMostCopies = 4;
-// Up to this depth, sums of products of 8-bit differences are exact in f32.
-constexpr int64_t kExactDepth = (1 << 24) / (255 * 255);
-
-bool is_supported(const Shape& weights, int64_t groups) {
-  return weights.size() > 2 && weights.size() <= 2 + kMaxSpatialAxes && groups > 0 && weights[0] % groups == 0;
-}
-
-bool is_depthwise(const Shape& weights, int64_t groups) {
-  return weights[1] == 1 && groups > 1 && weights[0] / groups <= kMostCopies && weights.size() <= 4;
-}
-
-int64_t taps_of(const Shape& weights) { return element_count(std::span(weights).subspan(2)); }
-
-/// For row-major `[outputs, channels, taps]`, or if `taps_outside`, `[outputs, taps, channels]`.
-Matrices matrices_of(int64_t outputs, int64_t channels, int64_t taps, int64_t groups, bool taps_outside = false) {
-  Matrices matrices{.layout = {channels, outputs / groups, taps_outside ? 1 : taps, channels * taps, taps,
-                               taps_outside ? channels : 1}};
-  for (int64_t group = 1; group < groups; ++group)
-    matrices.offsets.push_back(group * (outputs / groups) * channels * taps);
-  return matrices;
-}
 
 bool is_pointwise(const Convolution& conv) {
   const auto all_are = [](const Ints& list, int64_t value) {
@@ -44,7 +20,7 @@ bool is_pointwise(const Convolution& conv) {
 }
 
 /// Pads the last axis in memory, so that each row of taps is one contiguous run of channels.
-void merge_last_taps(Planner& p, Convolution& conv) {
+void merge_last_taps(Planner& p, Convolution& conv, const View& padding) {
   Window& window = conv.window;
   const size_t rank = conv.x.rank();
   Ints before(rank, 0);
@@ -52,54 +28,9 @@ void merge_last_taps(Planner& p, Convolution& conv) {
   before.back() = std::exchange(window.pads_begin.back(), 0);
   after.back() = std::exchange(window.pads_end.back(), 0);
   const bool pads = before.back() + after.back() > 0;
-  conv.x = pads ? padded(p, conv.x, before, after, p.scalar(0), channels_last(rank))
-                : p.arranged(conv.x, channels_last(rank));
+  conv.x =
+      pads ? padded(p, conv.x, before, after, padding, channels_last(rank)) : p.arranged(conv.x, channels_last(rank));
   conv.x.shape[1] *= std::exchange(window.kernel.back(), 1);
-}
-
-/// `conv.x` may still have any layout.
-Products direct_products(Planner& p, Convolution conv, int64_t groups, RightOperand weights) {
-  const Window& window = conv.window;
-  const Ints order = channels_last(conv.x.rank());
-  const int64_t channels = conv.x.shape[1];
-  const bool has_short_taps = !narrows(weights.arithmetic) && groups == 1 && conv.x.shape[1] < kShortTap &&
-                              window.kernel.back() > 1 && window.dilations.back() == 1;
-  if (has_short_taps) {
-    merge_last_taps(p, conv);
-  } else {
-    conv.x = left_operand(p, conv.x, order, weights.arithmetic);
-  }
-  Products products{.rows = conv.x.shape[0] * element_count(window.output),
-                    .depth = (has_short_taps ? conv.x.shape[1] : channels) / groups,
-                    .columns = conv.outputs / groups,
-                    .a = conv.x.address(),
-                    .b = weights};
-  if (!has_short_taps && is_pointwise(conv)) {
-    products.a_stride = *conv.x.row_stride(order);
-  } else {
-    products.patches.emplace(conv.x, window);
-    const Runs runs(weights.arithmetic, products.depth);
-    products.patches->split_taps(runs.count, runs.pitch);
-    products.zeros = p.constant(Tensor::zeros(DType::kF32, {runs.pitch})).address();
-  }
-  const int64_t packed_size =
-      element_count(window.kernel) * products.depth * Panels(p.kernels(), products.columns).padded_columns();
-  for (int64_t group = 1; group < groups; ++group) {
-    products.items.push_back({group * products.depth, group * packed_size, 0, group * products.columns});
-  }
-  return products;
-}
-
-/// A depthwise convolution's input, channels-last, with each channel repeated for every output that reads it.
-View one_channel_each(Planner& p, const Convolution& conv) {
-  const Ints order = channels_last(conv.x.rank());
-  const int64_t copies = conv.outputs / conv.x.shape[1];
-  if (copies == 1) return p.in_rows(conv.x, order);
-  Shape shape = conv.x.shape;
-  shape[1] = conv.outputs;
-  View repeated = p.allocate(DType::kF32, shape, order);
-  for (int64_t copy = 0; copy < copies; ++copy) emit_copy(p, conv.x, repeated.sliced(1, copy, conv.x.shape[1], copies));
-  return repeated;
 }
 
 /// Whether some size of input could take Winograd's method, which starts from f32 weights.
@@ -153,48 +84,61 @@ bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand 
   return true;
 }
 
-Lowering find_integer_convolution(const Node& node, const Conv& op, Weights& store) {
-  if (!has_constant_codes(node)) return {};
-  const Shape shape = node.input(1)->fact.value.shape();
-  const int64_t zero_points = node.input(3) != nullptr ? node.input(3)->fact.value.size() : 1;
-  if (!is_supported(shape, op.groups) || (zero_points != 1 && zero_points != shape[0])) return {};
-  const int64_t taps = taps_of(shape);
-  const bool in_pairs = shape[1] % 2 == 0;
-  if (!in_pairs && shape[1] * taps > kExactDepth) return {};
-
-  Shape zero_point_shape(shape.size(), 1);
-  zero_point_shape[0] = zero_points;
-  const DType dtype = in_pairs ? DType::kI16 : DType::kF32;
-  Tensor weights = centred_weights(node, zero_point_shape, dtype);
-  const float* packed = nullptr;
-  if (!is_depthwise(shape, op.groups)) {
-    const Matrices matrices = matrices_of(shape[0], in_pairs ? shape[1] / 2 : shape[1], taps, op.groups, true);
-    packed = store.pack_instead(node, 1, std::exchange(weights, {}).transposed(channels_last(shape.size())), matrices);
-  }
-
-  return [=, &op](Planner& p) {
-    const Ints order = channels_last(shape.size());
-    Convolution conv{centred_input(p, {}, dtype, order), op.window(p.shape(p.input(0)), shape), shape[0], {}};
-    if (packed == nullptr) {
-      conv.x = one_channel_each(p, conv);
-      lower_depthwise(p, conv, p.constant(weights));
-    } else {
-      const RightOperand right{.packed = packed, .arithmetic = in_pairs ? Arithmetic::kI16Pairs : Arithmetic::kF32};
-      defer_products(p, direct_products(p, conv, op.groups, right), order, "convolution");
-    }
-    if (!in_pairs) {  // The kernel has written floats.
-      View sums = p.stored(p.output());
-      sums.dtype = DType::kF32;
-      define_chain(p, leaf(sums));
-    }
-    return true;
-  };
-}
-
 }  // namespace
 
+Matrices matrices_of(int64_t outputs, int64_t channels, int64_t taps, int64_t groups, bool taps_outside) {
+  Matrices matrices{.layout = {channels, outputs / groups, taps_outside ? 1 : taps, channels * taps, taps,
+                               taps_outside ? channels : 1}};
+  for (int64_t group = 1; group < groups; ++group)
+    matrices.offsets.push_back(group * (outputs / groups) * channels * taps);
+  return matrices;
+}
+
+Products direct_products(Planner& p, Convolution conv, int64_t groups, RightOperand weights,
+                         const std::optional<View>& padding) {
+  const Window& window = conv.window;
+  const Ints order = channels_last(conv.x.rank());
+  const int64_t channels = conv.x.shape[1];
+  const bool has_short_taps = !narrows(weights.arithmetic) && groups == 1 && conv.x.shape[1] < kShortTap &&
+                              window.kernel.back() > 1 && window.dilations.back() == 1;
+  if (has_short_taps) {
+    merge_last_taps(p, conv, padding ? *padding->sliced(0, 0, 1).reshaped({}) : p.scalar(0));
+  } else {
+    conv.x = left_operand(p, conv.x, order, weights.arithmetic);
+  }
+  Products products{.rows = conv.x.shape[0] * element_count(window.output),
+                    .depth = (has_short_taps ? conv.x.shape[1] : channels) / groups,
+                    .columns = conv.outputs / groups,
+                    .a = conv.x.address(),
+                    .b = weights};
+  if (!has_short_taps && is_pointwise(conv)) {
+    products.a_stride = *conv.x.row_stride(order);
+  } else {
+    products.patches.emplace(conv.x, window);
+    const Runs runs(weights.arithmetic, products.depth);
+    products.patches->split_taps(runs.count, runs.pitch);
+    products.zeros = (padding ? *padding : p.constant(Tensor::zeros(DType::kF32, {runs.pitch}))).address();
+  }
+  const int64_t packed_size =
+      element_count(window.kernel) * products.depth * Panels(p.kernels(), products.columns).padded_columns();
+  for (int64_t group = 1; group < groups; ++group) {
+    products.items.push_back({group * products.depth, group * packed_size, 0, group * products.columns});
+  }
+  return products;
+}
+
+View one_channel_each(Planner& p, const Convolution& conv) {
+  const Ints order = channels_last(conv.x.rank());
+  const int64_t copies = conv.outputs / conv.x.shape[1];
+  if (copies == 1) return p.in_rows(conv.x, order);
+  Shape shape = conv.x.shape;
+  shape[1] = conv.outputs;
+  View repeated = p.allocate(DType::kF32, shape, order);
+  for (int64_t copy = 0; copy < copies; ++copy) emit_copy(p, conv.x, repeated.sliced(1, copy, conv.x.shape[1], copies));
+  return repeated;
+}
+
 Lowering find_convolution(const Node& node, Weights& weights) {
-  if (const auto* op = node.as<ConvInteger>()) return find_integer_convolution(node, op->conv, weights);
   const auto* op = node.as<Conv>();
   if (op == nullptr) return {};
   RightOperand packed;

@@ -29,6 +29,7 @@ class Depthwise {
             .dilation = window.dilations.back(),
             .pad = window.pads_begin.back(),
             .output_width = window.output.back()};
+    sums_ = p.allocate(DType::kF32, {p.threads(), row_.output_width * conv.outputs}, row_major(2));
   }
 
   /// Some channels of one sample's rows from `first_row` on.
@@ -40,7 +41,7 @@ class Depthwise {
     Share channels;
   };
 
-  uint32_t buffer() const { return weights_.buffer; }
+  std::vector<uint32_t> buffers() const { return {weights_.buffer, sums_.buffer}; }
   int64_t output_height() const { return output_height_; }
 
   /// The input rows that some output rows read.
@@ -50,11 +51,12 @@ class Depthwise {
                           std::clamp<int64_t>(end, 0, height_));
   }
 
-  void run(const Frame& frame, const Image& image, int64_t sample, Share rows, const Destination& to) const {
+  void run(const Frame& frame, const Image& image, int64_t sample, Share rows, const Destination& to,
+           int thread) const {
     DepthwiseRow row = row_;
     row.input_row_step = image.row_stride * dilation_;
     row.input_pixel_stride = image.pixel_stride;
-    row.output_pixel_stride = to.row_stride;
+    row.output_pixel_stride = to.rescaling ? image.channels.size() : to.row_stride;
     row.channels = image.channels.size();
     for (int64_t y = rows.begin; y < rows.end; ++y) {
       const int64_t top = y * stride_ - pad_;
@@ -65,15 +67,22 @@ class Depthwise {
       row.input = image.data + (end > first ? top + first * dilation_ - image.first_row : 0) * image.row_stride;
       row.weights =
           frame.at(weights_) + (end > first ? first : 0) * row.kernel_width * row.tap_stride + image.channels.begin;
-      row.output = to.output_at(frame, pixel, image.channels.begin);
+      row.output = to.rescaling ? frame.at(sums_.address()) + thread * sums_.strides[0]
+                                : to.output_at(frame, pixel, image.channels.begin);
       row.epilogue = to.epilogue_at(frame, pixel, image.channels.begin);
       frame.kernels.depthwise(row);
+      if (to.rescaling) {
+        frame.kernels.rescale(*to.rescaling_at(frame, pixel, image.channels.begin), row.output, row.channels,
+                              row.output_width, row.channels);
+      }
     }
   }
 
  private:
   Address weights_;
   DepthwiseRow row_;
+  /// For each thread, a row that waits to be rescaled.
+  View sums_;
   int64_t height_ = 1;
   int64_t kernel_height_ = 1;
   int64_t stride_ = 1;
@@ -95,22 +104,25 @@ void lower_depthwise(Planner& p, const Convolution& conv, const View& weights) {
   const int64_t height = depthwise.output_height();
   const int64_t rows = x.shape[0] * height;
   const int64_t tasks = p.tasks(rows, cycles_of(p, conv, weights));
-  p.defer(channels_last(x.rank()), "depthwise", conv.bias, {x.buffer, depthwise.buffer()},
-          [=](const Destination& to) -> StepFunction {
-            return [=](const Frame& frame) {
-              frame.pool.run(tasks, [&](int64_t task, int) {
-                const Share share(rows, tasks, task);
-                for (int64_t sample = share.begin / height; sample * height < share.end; ++sample) {
-                  const Share own = Share::between(std::max<int64_t>(share.begin - sample * height, 0),
-                                                   std::min(share.end - sample * height, height));
-                  depthwise.run(frame,
-                                {frame.at(x.address()) + sample * x.strides[0], 0, x.strides[2], x.strides.back(),
-                                 Share(x.shape[1], 1, 0)},
-                                sample, own, to);
-                }
-              });
-            };
+  std::vector<uint32_t> buffers = depthwise.buffers();
+  buffers.push_back(x.buffer);
+  Producer& producer = p.defer(
+      channels_last(x.rank()), "depthwise", conv.bias, std::move(buffers), [=](const Destination& to) -> StepFunction {
+        return [=](const Frame& frame) {
+          frame.pool.run(tasks, [&](int64_t task, int thread) {
+            const Share share(rows, tasks, task);
+            for (int64_t sample = share.begin / height; sample * height < share.end; ++sample) {
+              const Share own = Share::between(std::max<int64_t>(share.begin - sample * height, 0),
+                                               std::min(share.end - sample * height, height));
+              depthwise.run(frame,
+                            {frame.at(x.address()) + sample * x.strides[0], 0, x.strides[2], x.strides.back(),
+                             Share(x.shape[1], 1, 0)},
+                            sample, own, to, thread);
+            }
           });
+        };
+      });
+  producer.can_rescale = p.is_float(p.output());
 }
 
 bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights) {
@@ -145,10 +157,9 @@ bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights
 
   const View scratch = p.allocate(DType::kF32, {p.threads(), tallest * row_size}, row_major(2));
   std::vector<uint32_t> buffers = expansion->buffers;
-  buffers.insert(buffers.end(), {depthwise.buffer(), scratch.buffer});
-  for (const auto& address : {expansion->destination.bias, expansion->destination.residual}) {
-    if (address) buffers.push_back(address->buffer);
-  }
+  buffers.push_back(scratch.buffer);
+  for (const auto& more : {depthwise.buffers(), expansion->destination.buffers()})
+    buffers.insert(buffers.end(), more.begin(), more.end());
   const int64_t count = units();
   const int64_t tasks =
       p.tasks(count, cycles_of(p, conv, weights) + expansion->info.cost.flops / (4 * p.kernels().lanes));
@@ -178,11 +189,12 @@ bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights
               }
               const Share channels = Share::between(product.first_column, product.first_column + panels.columns(panel));
               depthwise.run(frame, {product.c, rows.begin, width * product.c_stride, product.c_stride, channels},
-                            sample, band, to);
+                            sample, band, to, thread);
             }
           });
         };
       });
+  fused.can_rescale = true;
   absorb(fused.info, expansion->info);
   fused.info.cost.matrix_flops += expansion->info.cost.matrix_flops;
   return true;

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/chain.h"
 #include "backends/cpu/copy.h"
+#include "backends/cpu/lower/epilogue.h"
 #include "backends/cpu/lower/lowerings.h"
 #include "ops/normalization.h"
 #include "ops/quantization.h"
@@ -17,51 +18,11 @@ bool is_float_or_bool(const Planner& p, const Value* value) {
 
 Expr operand(Planner& p, size_t i) { return p.expression(p.input(i), p.fact(p.output()).size().value()); }
 
-/// Makes the node's output that of `producer`, which has taken the node into its epilogue.
-bool fuse(Planner& p, const std::shared_ptr<Producer>& producer, const View& layout) {
-  absorb(producer->info, p.info({}));
-  p.define(p.output(), layout, producer);
-  return true;
-}
-
 bool lower_function(Planner& p, const Function& function) {
   if (!is_float_or_bool(p, p.input(0))) return false;
-  const auto [producer, layout] = p.pending(p.input(0));
-  if (producer && producer->destination.activation.op == Op::kCopy && p.is_float(p.output())) {
-    producer->destination.activation = function;
-    return fuse(p, producer, layout);
-  }
+  if (fuse_activation(p, function)) return true;
   define_chain(p, apply(function, {operand(p, 0)}));
   return true;
-}
-
-/// Whether `addend`, broadcast to `layout`, is one contiguous value for each channel.
-bool is_bias(const View& addend, const View& layout, int64_t channels) {
-  for (size_t axis = 0; axis < layout.rank(); ++axis) {
-    const int64_t stride = layout.strides[axis];
-    const bool within_row = stride * layout.shape[axis] <= channels;
-    if (layout.shape[axis] > 1 &&
-        (addend.strides[axis] != (within_row ? stride : 0) || (!within_row && stride % channels != 0)))
-      return false;
-  }
-  return true;
-}
-
-bool fuse_addition(Planner& p, size_t sum, size_t other) {
-  const auto [producer, layout] = p.pending(p.input(sum));
-  if (!producer || producer->destination.residual || layout.shape != p.shape(p.output())) return false;
-  Destination& to = producer->destination;
-  const View addend = p.view(p.input(other)).broadcast_to(layout.shape);
-  const bool activated = to.activation.op != Op::kCopy;
-  if (!to.bias && !activated && is_bias(addend, layout, to.channels)) {
-    to.bias = addend.address();
-  } else if (addend.has_layout_of(layout) && layout.dtype == DType::kF32) {
-    to.residual = addend.address();
-    to.residual_last = activated;
-  } else {
-    return false;
-  }
-  return fuse(p, producer, layout);
 }
 
 std::optional<Function> function_of(const Unary& op) {
@@ -188,8 +149,10 @@ bool lower_binary(Planner& p, const Binary& binary) {
   const std::optional<Op> op = op_of(binary.fn);
   const auto inputs = p.node().inputs();
   if (!op) return false;
-  if (binary.fn == BinaryFn::kAdd && inputs.size() == 2 && (fuse_addition(p, 0, 1) || fuse_addition(p, 1, 0)))
-    return true;
+  if (inputs.size() == 2 && (binary.fn == BinaryFn::kAdd || binary.fn == BinaryFn::kMul)) {
+    const auto fuse = binary.fn == BinaryFn::kAdd ? fuse_addition : fuse_scales;
+    if (fuse(p, 0, 1) || fuse(p, 1, 0)) return true;
+  }
   const bool reversed = binary.fn == BinaryFn::kGreater || binary.fn == BinaryFn::kGreaterOrEqual;
   if (!std::all_of(inputs.begin(), inputs.end(), [&](const Value* v) { return is_float_or_bool(p, v); })) {
     return inputs.size() == 2 && binary.fn != BinaryFn::kMean &&
@@ -221,6 +184,7 @@ bool lower_cast(Planner& p, const Cast& /*op*/) {
   if (from == to) {
     p.define(p.output(), p.stored(p.input(0)));
   } else if (fits_lanes(from) && to == DType::kF32) {
+    if (fuse_cast(p)) return true;
     define_chain(p, operand(p, 0));
   } else if (fits_lanes(from) && to == DType::kBool) {
     define_chain(p, apply({Op::kNot}, {apply({Op::kNot}, {operand(p, 0)})}));

@@ -18,6 +18,8 @@ Lowering find_quantization(const Node& node, Weights& weights);
 Lowering find_convolution(const Node& node, Weights& weights);
 Lowering find_transposed_convolution(const Node& node, Weights& weights);
 Lowering find_matrix_product(const Node& node, Weights& weights);
+Lowering find_integer_product(const Node& node, Weights& weights);
+Lowering find_coded_product(const Node& node, Weights& weights);
 Lowering find_attention(const Node& node, Weights& weights);
 Lowering find_recurrent(const Node& node, Weights& weights);
 Lowering find_normalization(const Node& node, Weights& weights);

@@ -2,7 +2,6 @@
 
 #include "backends/cpu/lower/product.h"
 #include "ops/matrix.h"
-#include "ops/quantization.h"
 
 namespace strop::cpu {
 namespace {
@@ -12,20 +11,6 @@ Matrices matrix_of(const Shape& shape, const Ints& strides, bool transposed = fa
   const size_t k = shape.size() - (transposed ? 1 : 2);
   const size_t n = shape.size() - (transposed ? 2 : 1);
   return {.layout = {shape[k], shape[n], strides[k], strides[n]}};
-}
-
-/// Every row of `a` meets the same matrix, so the rows may stay in whatever order they lie in.
-std::pair<Products, Ints> rows_times_matrix(Planner& p, View a, RightOperand b, int64_t columns) {
-  const Ints order = with_innermost(a.order(), {std::ssize(a.shape) - 1});
-  const int64_t depth = a.shape.back();
-  a = left_operand(p, a, order, b.arithmetic);
-  return {{.rows = a.size() / a.shape.back(),
-           .depth = depth,
-           .columns = columns,
-           .a = a.address(),
-           .a_stride = *a.row_stride(order),
-           .b = b},
-          order};
 }
 
 void lower_batched(Planner& p, View a, View b) {
@@ -111,29 +96,6 @@ bool lower_gemm(Planner& p, const Gemm& op, RightOperand right) {
   return true;
 }
 
-Lowering find_integer_product(const Node& node, Weights& weights) {
-  if (!has_constant_codes(node)) return {};
-  const Shape shape = node.input(1)->fact.value.shape();
-  const int64_t zero_points = node.input(3) != nullptr ? node.input(3)->fact.value.size() : 1;
-  if (shape.size() != 2 || shape[0] % 2 != 0 || (zero_points != 1 && zero_points != shape[1])) return {};
-  // Each word holds two consecutive rows of one column.
-  const Tensor pairs =
-      centred_weights(node, {zero_points}, DType::kI16).reshaped({shape[0] / 2, 2, shape[1]}).transposed(Ints{0, 2, 1});
-  const float* packed = weights.pack_instead(node, 1, pairs, {.layout = {shape[0] / 2, shape[1], shape[1], 1}});
-
-  return [packed, columns = shape[1]](Planner& p) {
-    Shape zero_point_shape = p.input(2) != nullptr ? p.shape(p.input(2)) : Shape();
-    if (element_count(zero_point_shape) == 1) zero_point_shape.clear();
-    if (zero_point_shape.size() == 1) zero_point_shape.push_back(1);
-    const Ints order = row_major(p.fact(p.input(0)).rank());
-    Products products = rows_times_matrix(p, centred_input(p, zero_point_shape, DType::kI16, order),
-                                          {.packed = packed, .arithmetic = Arithmetic::kI16Pairs}, columns)
-                            .first;
-    defer_products(p, std::move(products), order, "gemm");
-    return true;
-  };
-}
-
 RightOperand pack_matrix(const Node& node, Weights& weights, bool transposed) {
   if (!Weights::can_pack(node, 1) || node.input(1)->fact.rank() != 2) return {};
   const Shape shape = node.input(1)->fact.value.shape();
@@ -150,7 +112,7 @@ Lowering find_matrix_product(const Node& node, Weights& weights) {
     return
         [op, packed = pack_matrix(node, weights, op->transpose_b)](Planner& p) { return lower_gemm(p, *op, packed); };
   }
-  return node.as<MatMulInteger>() != nullptr ? find_integer_product(node, weights) : Lowering();
+  return {};
 }
 
 }  // namespace strop::cpu

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backends/cpu/copy.h"
 #include "backends/cpu/lower/lowerings.h"
 
 namespace strop::cpu {
@@ -40,7 +41,10 @@ struct Pooling {
           count += rows[count] != nullptr ? 1 : 0;
         }
         float* out = frame.at(output) + pixel * channels;
-        if (count > 0) {
+        if (of_codes) {
+          frame.kernels.max_of_codes(reinterpret_cast<const uint8_t* const*>(rows), count,
+                                     reinterpret_cast<uint8_t*>(out), 4 * channels);
+        } else if (count > 0) {
           frame.kernels.fold_rows(fold, rows, count, out, channels);
         } else {
           std::fill_n(out, channels, 0.0F);
@@ -64,11 +68,15 @@ struct Pooling {
   int64_t channels;
   std::vector<std::vector<float>> counts;
   Address scratch;
+  /// Each of the `channels` is four uint8.
+  bool of_codes = false;
 };
 
 bool lower_pool(Planner& p, const Pool& op) {
   const Shape shape = p.shape(p.input(0));
-  if (!p.is_float(p.input(0)) || op.kind == Pool::Kind::kLp || p.wants_outputs_from(1) ||
+  const bool of_codes = p.fact(p.input(0)).dtype == DType::kU8 && op.kind == Pool::Kind::kMax && shape[1] % 4 == 0 &&
+                        element_count(shape) > 0;
+  if (!(of_codes || p.is_float(p.input(0))) || op.kind == Pool::Kind::kLp || p.wants_outputs_from(1) ||
       shape.size() > 2 + kMaxSpatialAxes)
     return false;
   const Window window = op.window(shape);
@@ -79,19 +87,20 @@ bool lower_pool(Planner& p, const Pool& op) {
     if (std::count(counts.back().begin(), counts.back().end(), 0.0F) > 0) return false;
   }
   const Ints order = channels_last(shape.size());
-  const View x = p.in_rows(p.view(p.input(0)), order);
-  const View out = p.allocate(DType::kF32, p.shape(p.output()), order);
+  const View x = of_codes ? as_words(p, p.view(p.input(0)), order) : p.in_rows(p.view(p.input(0)), order);
+  const View out = p.allocate(of_codes ? DType::kU8 : DType::kF32, p.shape(p.output()), order);
   Pooling pooling{op.kind == Pool::Kind::kMax ? Fold::kMax : Fold::kSum,
                   Patches(x, window),
                   x.address(),
                   out.address(),
-                  shape[1],
+                  x.shape[1],
                   std::move(counts),
-                  {}};
+                  {},
+                  of_codes};
   pooling.scratch = p.allocate(DType::kI64, {p.threads(), pooling.scratch_size()}, row_major(2)).address();
   const int64_t pixels = pooling.patches.pixels();
-  const int64_t tasks =
-      p.tasks(pixels, static_cast<double>(pixels) * static_cast<double>(pooling.patches.taps() * (4 + shape[1] / 10)));
+  const int64_t tasks = p.tasks(
+      pixels, static_cast<double>(pixels) * static_cast<double>(pooling.patches.taps() * (4 + x.shape[1] / 10)));
   p.emit("pool", {x.buffer, out.buffer, pooling.scratch.buffer}, [=](const Frame& frame) {
     frame.pool.run(tasks, [&](int64_t task, int thread) { pooling.run(frame, Share(pixels, tasks, task), thread); });
   });

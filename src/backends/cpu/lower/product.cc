@@ -4,6 +4,7 @@ namespace strop::cpu {
 
 std::vector<uint32_t> Products::buffers() const {
   std::vector<uint32_t> list = {a.buffer};
+  if (patches) list.push_back(zeros.buffer);
   if (b.packed == nullptr) list.push_back(b.temporary.buffer);
   return list;
 }
@@ -19,7 +20,9 @@ Product Products::bind(const Frame& frame, const Item& item, const Destination& 
           .b = b.at(frame) + item.b,
           .c = destination.output_at(frame, item.row, item.column),
           .c_stride = destination.row_stride,
-          .epilogue = destination.epilogue_at(frame, item.row, item.column)};
+          .epilogue = destination.epilogue_at(frame, item.row, item.column),
+          .rescaling = destination.rescaling_at(frame, item.row, item.column),
+          .codebook = b.codebook};
 }
 
 StepFunction Products::step(const Destination& destination, const Planner& planner) const {
@@ -78,15 +81,34 @@ View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic
   });
 }
 
+std::pair<Products, Ints> rows_times_matrix(Planner& p, View a, RightOperand b, int64_t columns) {
+  const Ints order = with_innermost(a.order(), {std::ssize(a.shape) - 1});
+  const int64_t depth = a.shape.back();
+  a = left_operand(p, a, order, b.arithmetic);
+  return {{.rows = a.size() / a.shape.back(),
+           .depth = depth,
+           .columns = columns,
+           .a = a.address(),
+           .a_stride = *a.row_stride(order),
+           .b = b},
+          order};
+}
+
 void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
                     std::optional<Address> bias) {
-  constexpr std::array<std::string_view, kArithmetics> kSuffixes = {"", "-int16", "-i16", "-bf16", "-thin"};
+  constexpr std::array<std::string_view, kArithmetics> kSuffixes = {"",      "-int16", "-i16",  "-bf16",
+                                                                    "-thin", "-int8",  "-coded"};
   const std::string name = fmt::format("{}{}", kernel, kSuffixes[static_cast<size_t>(products.b.arithmetic)]);
   const auto shared = std::make_shared<const Products>(std::move(products));
   const auto make_step = [shared, &planner](const Destination& destination) {
     return shared->step(destination, planner);
   };
-  planner.defer(order, name, bias, shared->buffers(), make_step).products = shared;
+  Producer& producer = planner.defer(order, name, bias, shared->buffers(), make_step);
+  producer.products = shared;
+  const Arithmetic arithmetic = shared->b.arithmetic;
+  producer.can_rescale =
+      arithmetic != Arithmetic::kThinF32 && arithmetic != Arithmetic::kCodedWeights &&
+      (shared->patches ? shared->patches->taps() : Runs(arithmetic, shared->depth).count) <= kMostRescaledTaps;
 }
 
 void emit_products(Planner& planner, KernelInfo info, const Products& products, const View& to, int64_t channels,
@@ -103,38 +125,6 @@ std::optional<Address> bias_of(Planner& planner, size_t index) {
   if (planner.input(index) == nullptr) return std::nullopt;
   const View bias = planner.view(planner.input(index));
   return planner.arranged(bias, row_major(bias.rank())).address();
-}
-
-bool has_constant_codes(const Node& node) {
-  const Value* codes = node.input(1);
-  return codes != nullptr && codes->is_constant() && is_integer(codes->fact.dtype) && codes->fact.value.size() > 0 &&
-         (node.input(3) == nullptr || (node.input(3)->is_constant() && is_integer(node.input(3)->fact.dtype)));
-}
-
-Tensor centred_weights(const Node& node, const Shape& zero_point_shape, DType dtype) {
-  Tensor weights = node.input(1)->fact.value.cast(DType::kI16).owned();
-  if (const Value* zero_point = node.input(3)) {
-    const Tensor offsets =
-        zero_point->fact.value.cast(DType::kI16).reshaped(zero_point_shape).broadcast_to(weights.shape()).aligned();
-    const std::span<int16_t> values = weights.mutable_data<int16_t>();
-    const std::span<const int16_t> zeros = offsets.data<int16_t>();
-    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int16_t>(values[i] - zeros[i]);
-  }
-  return weights.cast(dtype);
-}
-
-View centred_input(Planner& planner, const Shape& zero_point_shape, DType dtype, const Ints& order) {
-  const Shape shape = planner.shape(planner.input(0));
-  Expr codes = planner.expression(planner.input(0), element_count(shape));
-  if (const Value* zero_point = planner.input(2))
-    codes = apply(Op::kSub, codes, leaf(planner.reshaped(planner.view(zero_point), zero_point_shape)));
-  View centred = materialise(planner, codes, dtype, shape, order);
-  if (dtype == DType::kI16) {
-    centred.shape[order.back()] /= 2;
-    centred.strides = strides_in_order(centred.shape, order);
-    centred.dtype = DType::kF32;
-  }
-  return centred;
 }
 
 }  // namespace strop::cpu

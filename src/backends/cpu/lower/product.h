@@ -12,6 +12,7 @@ struct RightOperand {
   const float* packed = nullptr;
   Address temporary;
   Arithmetic arithmetic = Arithmetic::kF32;
+  Codebook codebook{};
 };
 
 /// A batch of products of one size, with their addresses still relative to a run's buffers.
@@ -49,6 +50,9 @@ RightOperand pack_weights(Weights& weights, const Node& node, Matrices matrices,
 /// `Runs`.
 View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic arithmetic);
 
+/// Every row of `a` meets the same matrix, so the rows may stay in whatever order they lie in.
+std::pair<Products, Ints> rows_times_matrix(Planner& p, View a, RightOperand b, int64_t columns);
+
 /// Defines the node's output as the products' results, with channels on the last axis of `order`.
 void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
                     std::optional<Address> bias = {});
@@ -58,13 +62,5 @@ void emit_products(Planner& planner, KernelInfo info, const Products& products, 
 
 /// Input `index` as dense floats, if the node has it.
 std::optional<Address> bias_of(Planner& planner, size_t index);
-
-/// An integer product's constant right operand less its zero points, which broadcast against it, as `dtype`.
-Tensor centred_weights(const Node& node, const Shape& zero_point_shape, DType dtype);
-/// Whether an integer product's right operand and its zero point are constants.
-bool has_constant_codes(const Node& node);
-/// An integer product's left operand less its zero point, dense in `order`. As int16, it is returned as pairs along
-/// the last axis of `order`.
-View centred_input(Planner& planner, const Shape& zero_point_shape, DType dtype, const Ints& order);
 
 }  // namespace strop::cpu
