@@ -1,10 +1,13 @@
 #include "session/session.h"
 
+#include <unistd.h>
+
 #include <optional>
 
 #include "arrays.h"
 #include "base/error.h"
 #include "binding.h"
+#include "session/async.h"
 
 namespace strop::python {
 namespace {
@@ -46,6 +49,16 @@ class BoundSession {
     return results;
   }
 
+  /// Python's own executor makes the futures, keeps the inputs alive, and is joined before the interpreter ends.
+  nb::object run_async(const nb::dict& feed) {
+    if (runners_process_ != getpid()) {  // A forked child has none of its parent's threads.
+      runners_ =
+          nb::module_::import_("concurrent.futures").attr("ThreadPoolExecutor")(default_runners(*session_), "strop");
+      runners_process_ = getpid();
+    }
+    return runners_.attr("submit")(nb::find(*this).attr("run"), checked(PyDict_Copy(feed.ptr())));
+  }
+
  private:
   [[noreturn]] void reject_unknown_name(const nb::dict& feed) const {
     for (const auto [name, value] : feed) {
@@ -57,6 +70,8 @@ class BoundSession {
   std::optional<Session> session_;
   std::vector<nb::str> input_names_;
   std::vector<nb::str> output_names_;
+  nb::object runners_;
+  pid_t runners_process_ = 0;
 };
 
 nb::object shape_of(const Port& port) {
@@ -110,6 +125,8 @@ void bind_session(nb::module_& module) {
           "model"_a, "device"_a = "cpu", "precision"_a = "f32", "threads"_a = nb::none(), "simplify"_a = true,
           "reference_only"_a = false, "cache"_a = nb::none(), "node_precisions"_a = nb::dict())
       .def("run", &BoundSession::run, "inputs"_a, "Runs the model on inputs by name, and returns outputs by name.")
+      .def("run_async", &BoundSession::run_async, "inputs"_a,
+           "Starts `run` in the background, and returns a `concurrent.futures.Future` of its outputs.")
       .def_prop_ro("inputs", [](const BoundSession& self) { return to_list(self.session().inputs()); })
       .def_prop_ro("outputs", [](const BoundSession& self) { return to_list(self.session().outputs()); })
       .def_prop_ro("threads", [](const BoundSession& self) { return self.session().threads(); });

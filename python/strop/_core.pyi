@@ -1,5 +1,6 @@
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 __version__: str
@@ -30,6 +31,7 @@ class Session:
         node_precisions: dict[str, str] = ...,
     ) -> None: ...
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]: ...
+    def run_async(self, inputs: dict[str, Any]) -> Future[dict[str, Any]]: ...
     @property
     def inputs(self) -> list[Port]: ...
     @property
