@@ -32,7 +32,7 @@ void answer_cpuid(int /*signal*/, siginfo_t* info, void* context) {
   if (leaf == 7 && subleaf == 0) {
     b &= ~(bit_AVX512F | bit_AVX512DQ | bit_AVX512IFMA | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL);
     c &= ~(bit_AVX512VBMI | bit_AVX512VBMI2 | bit_AVX512VNNI | bit_AVX512BITALG | bit_AVX512VPOPCNTDQ | bit_GFNI);
-    d &= ~(bit_AVX512VP2INTERSECT | bit_AVX512FP16 | bit_AMX_BF16 | bit_AMX_TILE | bit_AMX_INT8);
+    d &= ~(1U << 8 | 0xFU << 22);  // VP2INTERSECT; then FP16 and three of AMX. Compilers name these differently.
   } else if (leaf == 7 && subleaf == 1) {
     a = b = c = d = 0;  // AVX-VNNI, bf16, AVX10 and others, all later than AVX2.
   }
