@@ -47,7 +47,7 @@ def test_a_residual_block_is_two_integer_convolutions(dtype):
         constants={**grids(dtype), "w": codes(16, 16, 3, 3), "v": codes(16, 16, 1, 1), "bias": np.float32(codes(16) / 64)},
     )
     feed = {"x": RNG.standard_normal((1, 6, 5, 16), np.float32) * 3}
-    assert kernels_of(model, feed) == ["convolution-int8", "convolution-int8", "quantize"]
+    assert [kernel for kernel in kernels_of(model, feed) if kernel != "copy"] == ["convolution-int8", "convolution-int8", "quantize"]
 
 
 @pytest.mark.parametrize("product", ["MatMul(xd, wd)", "Gemm<transB = 1>(xd, wd, bias)"])

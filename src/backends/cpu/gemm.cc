@@ -9,7 +9,6 @@ namespace {
 
 // Rows of B in one pass over C. Two such blocks, the present and the prefetched one, take half of a 1 MB L2.
 constexpr int64_t kBlockDepth = 1024;
-constexpr int64_t kBlockRows = 216;
 constexpr int64_t kTableSize = 9 * kBlockRows;
 static_assert(kMostRescaledTaps * kTileRows <= kTableSize);
 constexpr int64_t kWidestPanel = int64_t{kMaxPanelVectors} * kMaxLanes;
@@ -30,21 +29,19 @@ void multiply_thin(const Kernels& kernels, Tile tile, int64_t rows, int64_t colu
 
 /// Packs one tap of one panel, a run of a few columns at a time.
 void pack_narrowed(const Kernels& kernels, const Runs& runs, Block from, int64_t columns, float* to, int64_t width) {
-  constexpr int64_t kColumns = 16;
-  constexpr int64_t kPitch = kLongestNarrowRun + 1;
-  float floats[kColumns][2 * kLongestNarrowRun];
-  float pairs[kColumns][kPitch];
+  alignas(64) float floats[2 * kLongestNarrowRun * kWidestPanel];
+  const bool in_place = from.column_stride == 1 && reinterpret_cast<uintptr_t>(from.data) % sizeof(float) == 0;
   for (int64_t run = 0; run < runs.count; ++run) {
     const int64_t first = run * 2 * runs.words;
     const int64_t length = std::min(2 * runs.words, runs.depth - first);
-    for (int64_t column = 0; column < columns; column += kColumns) {
-      const int64_t count = std::min(kColumns, columns - column);
-      std::byte* source = from.data + (first * from.row_stride + column * from.column_stride) * int64_t{sizeof(float)};
-      copy_block(kernels, sizeof(float), count, length, {source, from.column_stride, from.row_stride},
-                 {reinterpret_cast<std::byte*>(floats), 2 * kLongestNarrowRun, 1});
-      for (int64_t i = 0; i < count; ++i) kernels.narrow(runs.arithmetic, floats[i], length, pairs[i], runs.words);
-      kernels.transpose(pairs[0], kPitch, to + run * runs.pitch * width + column, width, count, runs.pitch);
+    std::byte* source = from.data + first * from.row_stride * int64_t{sizeof(float)};
+    if (!in_place) {
+      copy_block(kernels, sizeof(float), length, columns, {source, from.row_stride, from.column_stride},
+                 {reinterpret_cast<std::byte*>(floats), width, 1});
     }
+    kernels.narrow_columns({runs.arithmetic == Arithmetic::kScaledI16Pairs, columns, length, runs.words,
+                            in_place ? reinterpret_cast<const float*>(source) : floats,
+                            in_place ? from.row_stride : width, to + run * runs.pitch * width, width});
   }
 }
 
@@ -57,9 +54,14 @@ Runs::Runs(Arithmetic of, int64_t floats) : arithmetic(of), depth(floats), words
   pitch = words + (arithmetic == Arithmetic::kScaledI16Pairs ? 1 : 0);
 }
 
-void Runs::narrow(const Kernels& kernels, const float* x, float* out) const {
-  for (int64_t first = 0; first < depth; first += 2 * words, out += pitch) {
-    kernels.narrow(arithmetic, x + first, std::min(2 * words, depth - first), out, words);
+void Runs::narrow(const Kernels& kernels, const float* x, int64_t stride, int64_t rows, float* out,
+                  int64_t out_stride) const {
+  for (int64_t row = 0; row < rows; row += kMaxLanes) {
+    for (int64_t run = 0, first = 0; run < count; ++run, first += 2 * words) {
+      kernels.narrow_rows({arithmetic == Arithmetic::kScaledI16Pairs, std::min<int64_t>(kMaxLanes, rows - row),
+                           std::min(2 * words, depth - first), words, x + row * stride + first, stride,
+                           out + row * out_stride + run * pitch, out_stride});
+    }
   }
 }
 
@@ -199,6 +201,13 @@ void multiply(const Kernels& kernels, const Product& product, Share rows, Share 
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) multiply_coded(kernels, product, rows, cut, panel);
     return;
   }
+  const float* a = product.patches == nullptr ? product.a + rows.begin * product.a_stride : nullptr;
+  int64_t a_stride = product.a_stride;
+  if (product.narrowed_rows != nullptr) {
+    runs.narrow(kernels, a, a_stride, rows.size(), product.narrowed_rows, runs.size());
+    a = product.narrowed_rows;
+    a_stride = runs.size();
+  }
   const int64_t total_depth = taps * runs.pitch;
   // A pass takes several whole taps, or a part of one.
   const int64_t most_taps = std::clamp<int64_t>(kBlockDepth / runs.words, 1, kTableSize / rows.size());
@@ -214,8 +223,7 @@ void multiply(const Kernels& kernels, const Product& product, Share rows, Share 
     } else {
       const float** entry = table;
       for (int64_t tap = tap_group.begin; tap < tap_group.end; ++tap) {
-        for (int64_t r = rows.begin; r < rows.end; ++r)
-          *entry++ = product.a + r * product.a_stride + tap * runs.pitch + part.begin;
+        for (int64_t r = 0; r < rows.size(); ++r) *entry++ = a + r * a_stride + tap * runs.pitch + part.begin;
       }
     }
     const int64_t done = tap_group.begin * runs.pitch + part.begin;

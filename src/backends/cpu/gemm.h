@@ -39,8 +39,9 @@ struct Runs {
   Runs(Arithmetic arithmetic, int64_t depth);
 
   int64_t size() const { return count * pitch; }
-  /// `out` takes `size()` words.
-  void narrow(const Kernels& kernels, const float* x, float* out) const;
+  /// Each row of `out` takes `size()` words.
+  void narrow(const Kernels& kernels, const float* x, int64_t stride, int64_t rows, float* out,
+              int64_t out_stride) const;
 
   Arithmetic arithmetic;
   int64_t depth;
@@ -51,6 +52,13 @@ struct Runs {
 
 inline bool narrows(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::kScaledI16Pairs || arithmetic == Arithmetic::kBF16Pairs;
+}
+
+/// What a kernel's name ends in.
+inline std::string_view suffix_of(Arithmetic arithmetic) {
+  constexpr std::array<std::string_view, kArithmetics> kSuffixes = {"",      "-int16", "-i16",  "-bf16",
+                                                                    "-thin", "-int8",  "-coded"};
+  return kSuffixes[static_cast<size_t>(arithmetic)];
 }
 
 /// A right operand of `taps * depth` rows, as it lies before packing. Sizes count 32-bit words.
@@ -90,10 +98,14 @@ struct Product {
   int64_t first_column = 0;
   /// If set, this follows the bias in place of the rest of the epilogue, and `c` has the type of its output.
   std::optional<Rescaling> rescaling;
+  /// If set, A is still f32, and each block of its rows is narrowed into this on the way, to stay in cache.
+  float* narrowed_rows = nullptr;
   /// For `kCodedWeights`.
   Codebook codebook{};
 };
 
+/// The most rows of A that are in use at once.
+inline constexpr int64_t kBlockRows = 216;
 /// The most taps that a product with a rescaling may have, since it takes them in one pass.
 inline constexpr int64_t kMostRescaledTaps = 256;
 /// The longest block of coded weights.
@@ -111,6 +123,8 @@ class Tiling {
   Tiling(const Kernels& kernels, int threads, int64_t batch, int64_t rows, int64_t depth, int64_t columns);
 
   int64_t tasks() const { return tasks_; }
+  /// Whether each row of A is read by one block alone.
+  bool keeps_rows_whole() const { return panel_groups_ == 1; }
 
   /// Calls `visit(product, rows, panels)` for each block of one task.
   template <typename Visitor>

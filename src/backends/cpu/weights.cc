@@ -50,7 +50,7 @@ Arithmetic Weights::arithmetic_for(const Node& node, const MatrixLayout& layout,
   const auto vectors = static_cast<double>(layout.taps * ceil_div(layout.columns, kernels().lanes));
   const auto depth = static_cast<double>(layout.depth);
   const double saved = vectors * depth / 4;
-  const double spent = 0.25 * depth + static_cast<double>(Runs(wanted, layout.depth).count) * (60 + 2.5 * vectors);
+  const double spent = 0.15 * depth + static_cast<double>(Runs(wanted, layout.depth).count) * (12 + 2 * vectors);
   if (saved > 1.5 * spent) return wanted;
   log(LogLevel::kInfo, "{} stays in f32: it is too small to gain", describe(node));
   return Arithmetic::kF32;

@@ -43,6 +43,7 @@ class Weights {
   /// The arithmetic for a node's product with constant weights: the one that is wanted, unless it would not pay there.
   /// The rows of the left operand are contiguous over `merged_taps` taps.
   Arithmetic arithmetic_for(const Node& node, const MatrixLayout& layout, int64_t merged_taps = 1) const;
+  Arithmetic wanted(const Node& node) const { return wanted_(node); }
   /// Whether so few columns are faster as `kThinF32`.
   bool is_thin(const MatrixLayout& layout, int64_t merged_taps = 1) const;
 

@@ -280,12 +280,45 @@ TEST(Precision, BF16) {
       24, [](Trial& t) { narrowed_product(t, "bf16", 0x1p-9); }, "bf16");
 }
 
+TEST(Precision, NarrowAttention) {
+  for (const auto& [precision, rounding] : {std::pair("i16", 0x1p-13), std::pair("bf16", 0x1p-9)}) {
+    run_trials(
+        5,
+        [&, name = precision, error = rounding](Trial& t) {
+          const int64_t queries = t.between(64, 120), keys = t.between(64, 420), depth = t.between(32, 70);
+          Value* const inputs[] = {t.operand({2, queries, depth}), t.operand({2, depth, keys}),
+                                   t.operand({2, keys, t.between(32, 70)})};
+          t.kernel = std::string("attention-") + name;
+          t.magnitude = error / (8 * FLT_EPSILON);
+          t.output(
+              t.add_node({"ScaledAttention", std::string(kStropDomain), 1, {{"scale", 0.2F}}}, inputs, 1).output());
+        },
+        precision);
+  }
+}
+
+TEST(Precision, I16WithWinogradOrManyRows) {
+  const std::set<std::string> ran = run_trials(
+      5,
+      [](Trial& t) {
+        const int64_t channels = t.one_of({130, 400}), side = t.one_of({1, 3, 3});
+        t.sums_products(side * side * channels);
+        t.magnitude += 6 * side * 0x1p-13 * std::sqrt(t.magnitude) / (8 * FLT_EPSILON);
+        const Shape image = {1, channels, side == 1 ? 40 : 11, side == 1 ? 30 : 20};
+        t.output(t.add("Conv", {t.operand(image), t.constant(t.random({50, channels, side, side}))},
+                       {{"pads", Ints(4, side / 2)}}));
+      },
+      "i16");
+  EXPECT_TRUE(ran.contains("winograd-4x4-i16"));
+  EXPECT_TRUE(ran.contains("convolution-i16"));
+}
+
 TEST(Precision, I16RunsKeepTheirScaleAndNeverOverflow) {
   constexpr int64_t kWords = cpu::kLongestNarrowRun;
   for (const cpu::Kernels& kernels : cpu::available_kernels()) {
     const auto narrowed = [&](const std::vector<float>& x) {
       std::vector<float> out(kWords + 1);
-      kernels.narrow(cpu::Arithmetic::kScaledI16Pairs, x.data(), std::ssize(x), out.data(), kWords);
+      kernels.narrow_rows({true, 1, std::ssize(x), kWords, x.data(), 0, out.data(), 0});
       std::vector<int16_t> codes(2 * kWords);
       std::memcpy(codes.data(), out.data(), kWords * sizeof(float));
       return std::pair(codes, out.back());
@@ -296,7 +329,7 @@ TEST(Precision, I16RunsKeepTheirScaleAndNeverOverflow) {
         double squares = 0;
         for (const double code : codes) squares += code * code;
         EXPECT_LT(squares, INT32_MAX);
-        EXPECT_NEAR(codes[count - 1] * double{scale} / size, -1, 3e-4) << kernels.name << " " << size;
+        EXPECT_NEAR(codes[0] * double{scale} / size, -1, 3e-4) << kernels.name << " " << size;
       }
     }
     EXPECT_EQ(narrowed({0, 0, 0}).second, 0);

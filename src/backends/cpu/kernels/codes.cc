@@ -12,9 +12,6 @@ HWY_BEFORE_NAMESPACE();
 namespace strop::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Adding this to a small float rounds it to an integer, which it leaves in the low bits.
-constexpr float kRounder = 0x1.8p23F;
-
 /// Rounds to a grid. NaN gives the lowest code.
 class Rounder {
  public:

@@ -15,8 +15,8 @@ const std::vector<Kernels>& available_kernels() {
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
       hwy::GetChosenTarget().Update(target);
       Kernels& kernels = found.emplace_back(Kernels{.name = hwy::TargetName(target)});
-      for (const auto install :
-           {install_tiles, install_elementwise, install_depthwise, install_winograd, install_rows, install_codes}) {
+      for (const auto install : {install_tiles, install_elementwise, install_depthwise, install_winograd, install_rows,
+                                 install_codes, install_narrowing}) {
         install(kernels);
       }
     }

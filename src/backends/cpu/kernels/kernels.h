@@ -151,6 +151,21 @@ struct Tile {
   int64_t prefetch_step;
 };
 
+/// Rounds one run of each of some rows or columns to pairs. Word `i` holds values `i` and `words + i`, or zero past the
+/// `count` that there are.
+struct Narrowing {
+  /// To int16, with the scale after the words, or else to bf16.
+  bool scaled;
+  int64_t lines;
+  int64_t count;
+  int64_t words;
+  /// The strides are those between rows.
+  const float* from;
+  int64_t from_stride;
+  float* to;
+  int64_t to_stride;
+};
+
 /// One output row of a channels-last depthwise convolution.
 struct DepthwiseRow {
   /// The first input row that the window covers, and the weights from there, a tap at every `tap_stride`.
@@ -209,9 +224,9 @@ struct Kernels {
   /// For a B of so few columns that they would leave most lanes idle: vectors run along the rows of A instead. Column
   /// `j` of B lies contiguous from `tile.b + j * column_stride`.
   void (*thin_tile)(const Tile& tile, int64_t rows, int64_t column_stride);
-  /// Rounds `count` floats to `words` pairs of a narrow arithmetic, padded with zeros, and appends the scale if it has
-  /// one.
-  void (*narrow)(Arithmetic arithmetic, const float* x, int64_t count, float* out, int64_t words);
+  void (*narrow_rows)(const Narrowing& narrowing);
+  /// It fills whole vectors of columns.
+  void (*narrow_columns)(const Narrowing& narrowing);
   /// For one panel of coded weights, `depth` rows deep. By bits / 8 and vectors - 1.
   struct {
     /// Gives the whole vectors of one row of the product.

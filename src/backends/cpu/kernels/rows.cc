@@ -12,6 +12,36 @@ HWY_BEFORE_NAMESPACE();
 namespace strop::cpu::HWY_NAMESPACE {
 namespace {
 
+#if HWY_TARGET != HWY_SCALAR
+/// Four floats of every fourth row.
+template <typename D>
+HWY_INLINE hn::Vec<D> load_quads(D d, const float* from, int64_t stride) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_quads(half, from + static_cast<int64_t>(hn::MaxLanes(half)) * stride, stride),
+                       load_quads(half, from, stride));
+  }
+}
+
+/// Four columns of as many rows as `d` has lanes.
+template <typename D>
+HWY_INLINE void transpose_four(D d, const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+  const hn::Repartition<uint64_t, D> pairs;
+  const auto row = [&](int i) STROP_LAMBDA { return load_quads(d, from + i * from_stride, from_stride); };
+  const auto store_two = [&](int i, auto top, auto bottom) STROP_LAMBDA {
+    const auto a = hn::BitCast(pairs, top);
+    const auto b = hn::BitCast(pairs, bottom);
+    hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, a, b)), d, to + i * to_stride);
+    hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, a, b)), d, to + (i + 1) * to_stride);
+  };
+  const auto r0 = row(0), r1 = row(1), r2 = row(2), r3 = row(3);
+  store_two(0, hn::InterleaveLower(d, r0, r1), hn::InterleaveLower(d, r2, r3));
+  store_two(2, hn::InterleaveUpper(d, r0, r1), hn::InterleaveUpper(d, r2, r3));
+}
+#endif
+
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
   int64_t blocked_rows = 0;
   int64_t blocked_columns = 0;
@@ -28,23 +58,16 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
   }
   blocked_rows = rows / 4 * 4;
   blocked_columns = columns / 4 * 4;
-  const hn::Full128<float> quad;
-  const hn::Full128<uint64_t> pairs;
   // Bands of sixteen rows, so that each line of the output is finished while it is in cache.
   for (int64_t band = 0; band < blocked_rows; band += 16) {
+    const int64_t end = std::min(band + 16, blocked_rows);
     for (int64_t c = 0; c < blocked_columns; c += 4) {
-      for (int64_t r = band; r < std::min(band + 16, blocked_rows); r += 4) {
-        const auto row = [&](int i) STROP_LAMBDA { return hn::LoadU(quad, from + (r + i) * from_stride + c); };
-        const auto store_two = [&](int i, auto top, auto bottom) STROP_LAMBDA {
-          const auto a = hn::BitCast(pairs, top);
-          const auto b = hn::BitCast(pairs, bottom);
-          hn::StoreU(hn::BitCast(quad, hn::InterleaveLower(pairs, a, b)), quad, to + (c + i) * to_stride + r);
-          hn::StoreU(hn::BitCast(quad, hn::InterleaveUpper(pairs, a, b)), quad, to + (c + i + 1) * to_stride + r);
-        };
-        const auto r0 = row(0), r1 = row(1), r2 = row(2), r3 = row(3);
-        store_two(0, hn::InterleaveLower(quad, r0, r1), hn::InterleaveLower(quad, r2, r3));
-        store_two(2, hn::InterleaveUpper(quad, r0, r1), hn::InterleaveUpper(quad, r2, r3));
-      }
+      int64_t r = band;
+      for (; r + kLanes <= end; r += kLanes)
+        transpose_four(F32(), from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
+      for (; r < end; r += 4)
+        transpose_four(hn::Full128<float>(), from + r * from_stride + c, from_stride, to + c * to_stride + r,
+                       to_stride);
     }
   }
 #endif
@@ -239,48 +262,7 @@ void divide_rows(float* x, int64_t stride, int64_t rows, int64_t count, const fl
   }
 }
 
-/// Stores `code(x)`, which fits 16 bits, for each of `count` floats, and zeros up to `words` pairs.
-template <typename Code>
-HWY_INLINE void store_pairs(const float* x, int64_t count, float* out, int64_t words, const Code& code) {
-  const hn::Rebind<int16_t, F32> halves;
-  auto* const bytes = reinterpret_cast<std::byte*>(out);
-  for_each_vector(count, [&](int64_t i, auto access) STROP_LAMBDA {
-    int16_t codes[kLanes];
-    hn::StoreU(hn::DemoteTo(halves, code(access.load(x + i))), halves, codes);
-    std::memcpy(bytes + 2 * i, codes, std::is_same_v<decltype(access), Whole> ? sizeof codes : 2 * (count - i));
-  });
-  if (count < 2 * words) std::memset(bytes + 2 * count, 0, 2 * (2 * words - count));
-}
-
-void narrow(Arithmetic arithmetic, const float* x, int64_t count, float* out, int64_t words) {
-  if (arithmetic == Arithmetic::kBF16Pairs) {
-    return store_pairs(x, count, out, words, [](Vec v) STROP_LAMBDA {
-      const auto bits = hn::BitCast(I32(), hn::IfThenElse(hn::IsNaN(v), splat(NAN), v));
-      return hn::ShiftRight<16>(bits + hn::Set(I32(), 0x7FFF) + hn::And(hn::ShiftRight<16>(bits), hn::Set(I32(), 1)));
-    });
-  }
-  // By Cauchy-Schwarz, two runs of this norm have a dot product that fits int32, with room for their rounding.
-  constexpr float kNorm = 46'000;
-  Vec peaks = zero();
-  const float squares = sum(count, [&](int64_t i, auto access) STROP_LAMBDA {
-    const Vec v = access.load(x + i);
-    peaks = hn::Max(peaks, hn::Abs(v));
-    return v * v;
-  });
-  const float peak = hn::GetLane(hn::MaxOfLanes(F32(), peaks));
-  // Where squares overflow or vanish, the peak bounds the norm.
-  const float relative_norm =
-      peak > 1e-15F && peak < 1e15F ? std::sqrt(squares) / peak : std::sqrt(static_cast<float>(count));
-  const float scale = peak * std::max(relative_norm / kNorm, 1.0F / INT16_MAX);
-  const bool is_finite = std::isfinite(peak) && !std::isnan(squares);
-  const bool has_codes = is_finite && std::isnormal(scale);
-  const Vec factor = splat(has_codes ? 1 / scale : 0);
-  store_pairs(x, has_codes ? count : 0, out, words, [=](Vec v) STROP_LAMBDA { return hn::NearestInt(v * factor); });
-  out[words] = has_codes ? scale : is_finite ? 0 : NAN;
-}
-
 void fill_rows(Kernels& kernels) {
-  kernels.narrow = narrow;
   kernels.transpose = transpose;
   kernels.spread = spread;
   kernels.blend = blend;

@@ -33,6 +33,9 @@ static_assert(kLanes <= kMaxLanes);
 // Six rows of four vectors take 24 of 32 registers, and six rows of two take 12 of 16.
 inline constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
+/// Adding this to a small float rounds it to an integer, which it leaves in the low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+
 HWY_INLINE Vec splat(float x) { return hn::Set(F32(), x); }
 HWY_INLINE Vec zero() { return hn::Zero(F32()); }
 

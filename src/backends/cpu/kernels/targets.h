@@ -17,5 +17,6 @@ void install_depthwise(Kernels& kernels);
 void install_winograd(Kernels& kernels);
 void install_rows(Kernels& kernels);
 void install_codes(Kernels& kernels);
+void install_narrowing(Kernels& kernels);
 
 }  // namespace strop::cpu

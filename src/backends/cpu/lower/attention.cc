@@ -11,6 +11,8 @@ constexpr int64_t kBlockQueries = 9 * kTileRows;
 // With fewer queries than this, packing the keys and values would cost more than it saves.
 constexpr int64_t kFewQueries = 4;
 
+constexpr int64_t kMostPrefetchedKeys = 256;
+
 /// A matrix for each head.
 struct Heads {
   Heads(const View& view, const Shape& batch) : address(view.address()) {
@@ -36,12 +38,26 @@ struct Heads {
 /// the few outputs.
 struct Attention {
   int64_t score_pitch() const { return round_up(keys, kMaxLanes) + kMaxLanes; }
-  int64_t packed_keys() const { return depth * round_up(keys, kMaxLanes); }
-  int64_t packed_values() const { return keys * round_up(width, kMaxLanes); }
+  int64_t packed_keys() const { return Runs(arithmetic, depth).size() * round_up(keys, kMaxLanes); }
+  int64_t packed_values() const { return Runs(arithmetic, keys).size() * round_up(width, kMaxLanes); }
+  int64_t narrowed_pitch() const { return narrows(arithmetic) ? Runs(arithmetic, std::max(depth, keys)).size() : 0; }
   int64_t scratch_size() const {
-    return round_up(
-        in_place ? score_pitch() + 2 * keys : packed_keys() + packed_values() + kBlockQueries * score_pitch(),
-        kMaxLanes);
+    return round_up(in_place ? score_pitch() + 2 * keys
+                             : packed_keys() + packed_values() + kBlockQueries * (score_pitch() + narrowed_pitch()),
+                    kMaxLanes);
+  }
+
+  /// A head's rows are short and far apart, so the hardware does not see them coming.
+  void prefetch(const Frame& frame, int64_t head, Share queries, Share some_keys) const {
+    const auto fetch = [&](const Heads& matrix, int64_t stride, Share rows, int64_t length) {
+      for (int64_t r = rows.begin; r < rows.end; ++r) {
+        for (int64_t i = 0; i < length; i += kMaxLanes)
+          __builtin_prefetch(matrix.row(frame, head, 0) + r * stride + i, 0, 2);
+      }
+    };
+    fetch(q, q.row_stride, queries, depth);
+    if (kt.row_stride == 1) fetch(kt, kt.column_stride, some_keys, depth);
+    if (v.column_stride == 1) fetch(v, v.row_stride, some_keys, width);
   }
 
   /// Turns the scores of some queries into weights, and gives what each row must be divided by.
@@ -73,10 +89,13 @@ struct Attention {
     float* const key_panels = scratch;
     float* const value_panels = key_panels + packed_keys();
     float* const scores = value_panels + packed_values();
+    float* const narrowed = narrows(arithmetic) ? scores + kBlockQueries * score_pitch() : nullptr;
     const Share all_keys(Panels(kernels, keys).count(), 1, 0);
     const Share all_values(Panels(kernels, width).count(), 1, 0);
-    pack(kernels, {depth, keys, kt.row_stride, kt.column_stride}, kt.row(frame, head, 0), key_panels, all_keys);
-    pack(kernels, {keys, width, v.row_stride, v.column_stride}, v.row(frame, head, 0), value_panels, all_values);
+    pack(kernels, {depth, keys, kt.row_stride, kt.column_stride, 1, 0, arithmetic}, kt.row(frame, head, 0), key_panels,
+         all_keys);
+    pack(kernels, {keys, width, v.row_stride, v.column_stride, 1, 0, arithmetic}, v.row(frame, head, 0), value_panels,
+         all_values);
 
     const int64_t blocks = ceil_div(queries.size(), kBlockQueries);
     for (int64_t i = 0; i < blocks; ++i) {
@@ -84,24 +103,30 @@ struct Attention {
       const Share rows(block.size(), 1, 0);
       const int64_t first = block.begin;
       multiply(kernels,
-               {.depth = depth,
+               {.arithmetic = arithmetic,
+                .depth = depth,
                 .columns = keys,
                 .a = q.row(frame, head, first),
                 .a_stride = q.row_stride,
                 .b = key_panels,
                 .c = scores,
-                .c_stride = score_pitch()},
+                .c_stride = score_pitch(),
+                .narrowed_rows = narrowed},
                rows, all_keys);
       float sums[kBlockQueries];
+      if (head + 1 < std::ssize(q.offsets) && keys <= kMostPrefetchedKeys)
+        prefetch(frame, head + 1, block, Share(keys, blocks, i));
       weigh(frame, head, block, scores, sums);
       multiply(kernels,
-               {.depth = keys,
+               {.arithmetic = arithmetic,
+                .depth = keys,
                 .columns = width,
                 .a = scores,
                 .a_stride = score_pitch(),
                 .b = value_panels,
                 .c = out.row(frame, head, first),
-                .c_stride = out.row_stride},
+                .c_stride = out.row_stride,
+                .narrowed_rows = narrowed},
                rows, all_values);
       kernels.divide_rows(out.row(frame, head, first), out.row_stride, block.size(), width, sums);
     }
@@ -116,13 +141,14 @@ struct Attention {
   bool nan_to_zero;
   /// Whether keys and values are read where they lie.
   bool in_place = false;
+  Arithmetic arithmetic = Arithmetic::kF32;
 };
 
 View with_contiguous_rows(Planner& p, const View& view) {
   return view.is_dense(Ints{std::ssize(view.shape) - 1}) ? view : p.arranged(view, row_major(view.rank()));
 }
 
-bool lower_attention(Planner& p, const ScaledAttention& op) {
+bool lower_attention(Planner& p, const ScaledAttention& op, Arithmetic wanted) {
   const auto inputs = p.node().inputs();
   if (!std::all_of(inputs.begin(), inputs.end(), [&](const Value* v) { return v == nullptr || p.is_float(v); }))
     return false;
@@ -153,6 +179,9 @@ bool lower_attention(Planner& p, const ScaledAttention& op) {
   }
   attention.in_place = queries < kFewQueries && attention.kt.row_stride == 1 && attention.v.column_stride == 1;
 
+  // Smaller products do not repay the narrowing of all four operands.
+  if (std::min(queries, keys) >= 64 && std::min(attention.depth, attention.width) >= 32) attention.arithmetic = wanted;
+
   const int64_t heads = element_count(batch);
   const double cycles = static_cast<double>(heads * (queries + kFewQueries)) *
                         static_cast<double>(keys * (attention.depth + attention.width)) / 16;
@@ -163,24 +192,28 @@ bool lower_attention(Planner& p, const ScaledAttention& op) {
   const View scratch = p.allocate(DType::kF32, {p.threads(), attention.scratch_size()}, row_major(2));
   buffers.push_back(scratch.buffer);
 
-  p.emit(p.info("attention"), buffers,
-         [=, attention = std::move(attention), scratch = scratch.address()](const Frame& frame) {
-           frame.pool.run(tasks, [&](int64_t task, int thread) {
-             const Share share(heads * parts, tasks, task);
-             float* const own = frame.at(scratch) + thread * attention.scratch_size();
-             for (int64_t unit = share.begin; unit < share.end; ++unit) {
-               const Share part(queries, parts, unit % parts);
-               attention.in_place ? attention.run_in_place(frame, unit / parts, part, own)
-                                  : attention.run_packed(frame, unit / parts, part, own);
-             }
-           });
-         });
+  const KernelInfo info = p.info(fmt::format("attention{}", suffix_of(attention.arithmetic)));
+  p.emit(info, buffers, [=, attention = std::move(attention), scratch = scratch.address()](const Frame& frame) {
+    frame.pool.run(tasks, [&](int64_t task, int thread) {
+      const Share share(heads * parts, tasks, task);
+      float* const own = frame.at(scratch) + thread * attention.scratch_size();
+      for (int64_t unit = share.begin; unit < share.end; ++unit) {
+        const Share part(queries, parts, unit % parts);
+        attention.in_place ? attention.run_in_place(frame, unit / parts, part, own)
+                           : attention.run_packed(frame, unit / parts, part, own);
+      }
+    });
+  });
   p.define(p.output(), out);
   return true;
 }
 
 }  // namespace
 
-Lowering find_attention(const Node& node, Weights& /*weights*/) { return lowering_for(node, lower_attention); }
+Lowering find_attention(const Node& node, Weights& weights) {
+  const auto* op = node.as<ScaledAttention>();
+  if (op == nullptr) return {};
+  return [op, wanted = weights.wanted(node)](Planner& p) { return lower_attention(p, *op, wanted); };
+}
 
 }  // namespace strop::cpu

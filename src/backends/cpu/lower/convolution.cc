@@ -101,19 +101,19 @@ Products direct_products(Planner& p, Convolution conv, int64_t groups, RightOper
   const int64_t channels = conv.x.shape[1];
   const bool has_short_taps = !narrows(weights.arithmetic) && groups == 1 && conv.x.shape[1] < kShortTap &&
                               window.kernel.back() > 1 && window.dilations.back() == 1;
-  if (has_short_taps) {
-    merge_last_taps(p, conv, padding ? *padding->sliced(0, 0, 1).reshaped({}) : p.scalar(0));
-  } else {
-    conv.x = left_operand(p, conv.x, order, weights.arithmetic);
-  }
   Products products{.rows = conv.x.shape[0] * element_count(window.output),
-                    .depth = (has_short_taps ? conv.x.shape[1] : channels) / groups,
+                    .depth = has_short_taps ? channels * window.kernel.back() : channels / groups,
                     .columns = conv.outputs / groups,
-                    .a = conv.x.address(),
                     .b = weights};
-  if (!has_short_taps && is_pointwise(conv)) {
-    products.a_stride = *conv.x.row_stride(order);
+  if (is_pointwise(conv)) {
+    take_rows(p, products, conv.x, order);
   } else {
+    if (has_short_taps) {
+      merge_last_taps(p, conv, padding ? *padding->sliced(0, 0, 1).reshaped({}) : p.scalar(0));
+    } else {
+      conv.x = left_operand(p, conv.x, order, weights.arithmetic);
+    }
+    products.a = conv.x.address();
     products.patches.emplace(conv.x, window);
     const Runs runs(weights.arithmetic, products.depth);
     products.patches->split_taps(runs.count, runs.pitch);

@@ -171,7 +171,7 @@ bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights
       [=, products = expansion->products](const Destination& to) -> StepFunction {
         return [=](const Frame& frame) {
           frame.pool.run(tasks, [&](int64_t task, int thread) {
-            Product product = products->bind(frame, {}, between);
+            Product product = products->bind(frame, {}, between, thread);
             product.c += thread * scratch.strides[0];
             const Share share(count, tasks, task);
             for (int64_t unit = share.begin; unit < share.end; ++unit) {

@@ -5,11 +5,12 @@ namespace strop::cpu {
 std::vector<uint32_t> Products::buffers() const {
   std::vector<uint32_t> list = {a.buffer};
   if (patches) list.push_back(zeros.buffer);
+  if (narrowed_rows) list.push_back(narrowed_rows->buffer);
   if (b.packed == nullptr) list.push_back(b.temporary.buffer);
   return list;
 }
 
-Product Products::bind(const Frame& frame, const Item& item, const Destination& destination) const {
+Product Products::bind(const Frame& frame, const Item& item, const Destination& destination, int thread) const {
   return {.arithmetic = b.arithmetic,
           .depth = depth,
           .columns = columns,
@@ -22,17 +23,26 @@ Product Products::bind(const Frame& frame, const Item& item, const Destination& 
           .c_stride = destination.row_stride,
           .epilogue = destination.epilogue_at(frame, item.row, item.column),
           .rescaling = destination.rescaling_at(frame, item.row, item.column),
+          .narrowed_rows =
+              narrowed_rows ? frame.at(narrowed_rows->address()) + thread * narrowed_rows->strides[0] : nullptr,
           .codebook = b.codebook};
 }
 
-StepFunction Products::step(const Destination& destination, const Planner& planner) const {
+Tiling Products::tiling(const Planner& planner) const {
   const Runs runs(b.arithmetic, depth);
-  const Tiling tiling(planner.kernels(), planner.threads(), std::ssize(items), rows,
-                      runs.pitch * (patches ? patches->taps() : runs.count), columns);
-  return [self = *this, destination, tiling](const Frame& frame) {
-    frame.pool.run(tiling.tasks(), [&](int64_t task, int) {
+  return {planner.kernels(),
+          planner.threads(),
+          std::ssize(items),
+          rows,
+          runs.pitch * (patches ? patches->taps() : runs.count),
+          columns};
+}
+
+StepFunction Products::step(const Destination& destination, const Planner& planner) const {
+  return [self = *this, destination, tiling = tiling(planner)](const Frame& frame) {
+    frame.pool.run(tiling.tasks(), [&](int64_t task, int thread) {
       tiling.for_each(task, [&](int64_t index, Share row_share, Share panels) {
-        multiply(frame.kernels, self.bind(frame, self.items[index], destination), row_share, panels);
+        multiply(frame.kernels, self.bind(frame, self.items[index], destination, thread), row_share, panels);
       });
     });
   };
@@ -66,39 +76,46 @@ View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic
     View narrowed = planner.allocate(DType::kF32, shape, order);
     const int64_t count = x.size() / runs.depth;
     const int64_t tasks =
-        planner.tasks(count, static_cast<double>(count) * static_cast<double>(60 * runs.count + runs.depth / 4));
+        planner.tasks(count, static_cast<double>(count) * static_cast<double>(12 * runs.count + runs.depth / 6));
     const uint32_t buffers[] = {rows.buffer, narrowed.buffer};
     planner.emit(
         planner.movement_info("narrow", narrowed), buffers,
         [=, from = rows.address(), stride = *rows.row_stride(order), to = narrowed.address()](const Frame& frame) {
           frame.pool.run(tasks, [&](int64_t task, int) {
             const Share share(count, tasks, task);
-            for (int64_t r = share.begin; r < share.end; ++r)
-              runs.narrow(frame.kernels, frame.at(from) + r * stride, frame.at(to) + r * runs.size());
+            runs.narrow(frame.kernels, frame.at(from) + share.begin * stride, stride, share.size(),
+                        frame.at(to) + share.begin * runs.size(), runs.size());
           });
         });
     return narrowed;
   });
 }
 
-std::pair<Products, Ints> rows_times_matrix(Planner& p, View a, RightOperand b, int64_t columns) {
+void take_rows(Planner& planner, Products& products, const View& x, const Ints& order) {
+  // A left operand that is larger than a core's cache is better not written out again.
+  constexpr int64_t kCachedFloats = 128 << 10;
+  const Arithmetic arithmetic = products.b.arithmetic;
+  const bool on_the_way =
+      narrows(arithmetic) && x.size() > kCachedFloats && products.tiling(planner).keeps_rows_whole();
+  const View rows = left_operand(planner, x, order, on_the_way ? Arithmetic::kF32 : arithmetic);
+  products.a = rows.address();
+  products.a_stride = *rows.row_stride(order);
+  if (!on_the_way) return;
+  const int64_t block =
+      round_up(std::min(products.rows, kBlockRows) * Runs(arithmetic, products.depth).size(), kMaxLanes);
+  products.narrowed_rows = planner.allocate(DType::kF32, {planner.threads(), block}, row_major(2));
+}
+
+std::pair<Products, Ints> rows_times_matrix(Planner& p, const View& a, RightOperand b, int64_t columns) {
   const Ints order = with_innermost(a.order(), {std::ssize(a.shape) - 1});
-  const int64_t depth = a.shape.back();
-  a = left_operand(p, a, order, b.arithmetic);
-  return {{.rows = a.size() / a.shape.back(),
-           .depth = depth,
-           .columns = columns,
-           .a = a.address(),
-           .a_stride = *a.row_stride(order),
-           .b = b},
-          order};
+  Products products{.rows = a.size() / a.shape.back(), .depth = a.shape.back(), .columns = columns, .b = b};
+  take_rows(p, products, a, order);
+  return {std::move(products), order};
 }
 
 void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
                     std::optional<Address> bias) {
-  constexpr std::array<std::string_view, kArithmetics> kSuffixes = {"",      "-int16", "-i16",  "-bf16",
-                                                                    "-thin", "-int8",  "-coded"};
-  const std::string name = fmt::format("{}{}", kernel, kSuffixes[static_cast<size_t>(products.b.arithmetic)]);
+  const std::string name = fmt::format("{}{}", kernel, suffix_of(products.b.arithmetic));
   const auto shared = std::make_shared<const Products>(std::move(products));
   const auto make_step = [shared, &planner](const Destination& destination) {
     return shared->step(destination, planner);

@@ -27,7 +27,8 @@ struct Products {
 
   std::vector<uint32_t> buffers() const;
   /// One of the products, in a run's memory.
-  Product bind(const Frame& frame, const Item& item, const Destination& destination) const;
+  Product bind(const Frame& frame, const Item& item, const Destination& destination, int thread) const;
+  Tiling tiling(const Planner& planner) const;
   StepFunction step(const Destination& destination, const Planner& planner) const;
 
   int64_t rows;
@@ -39,6 +40,8 @@ struct Products {
   Address zeros;
   RightOperand b;
   std::vector<Item> items = {Item{}};
+  /// If A is yet to be narrowed, where each thread does that.
+  std::optional<View> narrowed_rows;
 };
 
 /// Adds a step that packs `source`, which `matrices` describe.
@@ -50,8 +53,11 @@ RightOperand pack_weights(Weights& weights, const Node& node, Matrices matrices,
 /// `Runs`.
 View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic arithmetic);
 
+/// Gives `products`, which has its sizes and its right operand, the rows of `x` along the last axis of `order`.
+void take_rows(Planner& planner, Products& products, const View& x, const Ints& order);
+
 /// Every row of `a` meets the same matrix, so the rows may stay in whatever order they lie in.
-std::pair<Products, Ints> rows_times_matrix(Planner& p, View a, RightOperand b, int64_t columns);
+std::pair<Products, Ints> rows_times_matrix(Planner& planner, const View& a, RightOperand b, int64_t columns);
 
 /// Defines the node's output as the products' results, with channels on the last axis of `order`.
 void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
