@@ -12,7 +12,7 @@ include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/base/*.cc src/graph/*.cc src/io/*.cc src/ops/*.cc
-     src/rewrite/*.cc src/runtime/*.cc src/backends/*.cc src/session/*.cc)
+     src/rewrite/*.cc src/runtime/*.cc src/backends/*.cc src/plugins/*.cc src/session/*.cc)
 add_library(strop_engine STATIC ${engine_sources})
 target_include_directories(strop_engine PUBLIC src)
 target_link_libraries(strop_engine PUBLIC strop_dependencies)
@@ -25,11 +25,12 @@ endif()
 
 # The engine, and the jobs that stand on it.
 file(GLOB_RECURSE job_sources CONFIGURE_DEPENDS src/engines/*.cc src/verify/*.cc src/measure/*.cc src/optimize/*.cc
-     src/report/*.cc)
+     src/blackbox/*.cc src/report/*.cc)
 add_library(strop_core STATIC ${job_sources})
 target_link_libraries(strop_core PUBLIC strop_engine)
 include(cmake/python_worker.cmake)
 include(cmake/report_page.cmake)
+include(cmake/plugins.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 include(cmake/program.cmake)

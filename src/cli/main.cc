@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "engines/engine.h"
+#include "plugins/plugins.h"
 
 namespace strop::cli {
 namespace {
@@ -27,6 +28,8 @@ ExitStatus run_program(int argc, const char* const* argv) {
       optimize_command(), verify_command(),  run_command(),     inspect_command(),
       bench_command(),    profile_command(), compare_command(), worker_command(),
   };
+  for (const auto& each : commands)
+    each->repeated("--plugin", "FILE", "A shared library with back ends or custom operators", load_plugin);
   Command* command = parse(commands, argc, argv);
   const ExitStatus status = command != nullptr ? command->run() : ExitStatus::kDone;
   if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", std::strerror(errno));

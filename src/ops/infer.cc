@@ -5,6 +5,7 @@
 
 #include "base/limits.h"
 #include "base/log.h"
+#include "ops/custom.h"
 
 namespace strop {
 namespace {
@@ -32,10 +33,11 @@ void check_limits(Fact& fact) {
 
 void define(Node& node) {
   const Registry::Entry* entry = find_definition(node);
-  if (entry == nullptr) return;
+  const CustomFactory custom = entry == nullptr ? find_custom_operator(node) : nullptr;
+  if (entry == nullptr && !custom) return;
   try {
     if (node.outputs().empty()) fail("it has no outputs");
-    node.op = entry->make(node);
+    node.op = custom ? custom(node) : entry->make(node);
   } catch (const Error& error) {
     fail("{}: {}", describe(node), error.what());
   }

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "graph/walk.h"
+#include "ops/custom.h"
 #include "ops/infer.h"
 #include "ops/normalization.h"
 #include "rewrite/driver.h"
@@ -83,6 +84,7 @@ class HiddenShapes {
   static void for_each_hint(const Model& model, const std::function<void(Value&)>& visit) {
     for_each_node(model, [&](Node& node) {
       if (Registry::standard().find(node.domain, node.op_type, node.version) != nullptr) return;
+      if (find_custom_operator(node)) return;
       for (Value* output : node.outputs()) {
         if (output != nullptr && output->fact.shape) visit(*output);
       }

@@ -25,7 +25,7 @@ class Executor::Stage {
     for (const Value* input : region_.inputs) inputs.push_back(slots.at(input));
     for (const Value* output : region_.outputs) slots.emplace(output, slots.size());
     if (placement.backend != nullptr) {
-      plans_.emplace(region_, placement.backend->compile(region_));
+      plans_.emplace(region_, compile_region(region_, placement.backend, backends));
     } else {
       for (const Graph* body : region_.nodes[0]->subgraphs())
         bodies_.emplace(body, std::make_unique<Executor>(*body, backends));

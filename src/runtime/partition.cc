@@ -28,14 +28,6 @@ Backend* choose_backend(const Node& node, std::span<Backend* const> backends) {
   return nullptr;
 }
 
-std::vector<const Value*> sizing_operands(const Node& node) {
-  std::vector<const Value*> operands;
-  for (size_t i = 0; i < std::min<size_t>(node.inputs().size(), 32); ++i) {
-    if ((node.op->sizing_inputs >> i & 1) != 0 && node.input(i) != nullptr) operands.push_back(node.input(i));
-  }
-  return operands;
-}
-
 /// Grows one region, and knows which of its values can be computed when a plan is made.
 class RegionBuilder {
  public:
@@ -124,6 +116,45 @@ std::vector<Placement> partition(const Graph& graph, std::span<Backend* const> b
   }
   close();
   return placements;
+}
+
+std::unique_ptr<Program> compile_region(const Region& region, Backend*& backend, std::span<Backend* const> backends,
+                                        std::string* failure) {
+  const auto takes_all = [&](const Backend* other) {
+    return std::ranges::none_of(region.nodes, [&](const Node* node) { return other->refusal(*node).has_value(); });
+  };
+  for (;;) {
+    try {
+      return backend->compile(region);
+    } catch (const Error& error) {
+      const auto next = std::find_if(std::ranges::find(backends, backend) + 1, backends.end(), takes_all);
+      if (next == backends.end()) throw;
+      backend = *next;
+      if (failure != nullptr) *failure = error.what();
+      if (failure == nullptr) log(LogLevel::kWarning, "{}; that region runs on {}", error.what(), backend->name());
+    }
+  }
+}
+
+void warn_of_fallback(const Graph& graph, const Backend& backend) {
+  const auto left = std::ranges::count_if(
+      graph.nodes(), [&](const Node& node) { return !can_be_planned(node) || backend.refusal(node).has_value(); });
+  if (left == 0) return;
+  log(LogLevel::kWarning, "{0} leaves {1} of {2} nodes to the CPU: 'strop inspect --device {0}' says why",
+      backend.name(), left, graph.nodes().size());
+}
+
+std::vector<const Value*> sizing_operands(const Node& node) {
+  std::vector<const Value*> operands;
+  for (size_t i = 0; i < std::min<size_t>(node.inputs().size(), 32); ++i) {
+    if ((node.op->sizing_inputs >> i & 1) != 0 && node.input(i) != nullptr) operands.push_back(node.input(i));
+  }
+  return operands;
+}
+
+std::string describe(const Region& region) {
+  const size_t more = region.nodes.size() - 1;
+  return describe(*region.nodes[0]) + (more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
 }  // namespace strop

@@ -9,8 +9,10 @@
 #include "base/limits.h"
 #include "io/files.h"
 #include "io/onnx.h"
+#include "plugins/plugins.h"
 #include "rewrite/prepare.h"
 #include "runtime/executor.h"
+#include "runtime/partition.h"
 
 namespace strop {
 namespace {
@@ -34,7 +36,8 @@ void check_input(const Port& port, const Tensor& tensor) {
 
 int checked_threads(const SessionOptions& options) {
   constexpr int kMaxThreads = 1024;
-  if (options.device != "cpu") fail("device '{}' is not available: this build runs on cpu", options.device);
+  if (options.device != "cpu" && !is_plugin_device(options.device))
+    fail("device '{}' is not available: this build runs on cpu, and on the devices of loaded plug-ins", options.device);
   if (options.threads < 0 || options.threads > kMaxThreads)
     fail("threads must be from 1 to {}, not {}", kMaxThreads, options.threads);
   return options.threads > 0 ? options.threads : available_cores();
@@ -125,13 +128,19 @@ struct Compiled {
     model.functions.clear();
     model.graph->collect();
     std::vector<Backend*> backends;
-    if (!options.reference_only) backends.push_back(cpu.get());
+    if (!options.reference_only) {
+      plugin = open_plugin_backend(options.device, options.threads, options.precision);
+      if (plugin) backends.push_back(plugin.get());
+      backends.push_back(cpu.get());
+      if (plugin) warn_of_fallback(*model.graph, *plugin);
+    }
     executor.emplace(*model.graph, backends);
     detach_from_file(*model.graph);
   }
 
   Model model;
   std::unique_ptr<Backend> cpu;
+  std::unique_ptr<Backend> plugin;
   std::optional<Executor> executor;
 };
 

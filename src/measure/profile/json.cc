@@ -181,7 +181,7 @@ Json trace_arguments(const NodeProfile& node, size_t index, const std::string& d
   const NodeProfile result{.inputs = {{node.output_dtype, node.output_shape.value_or(Shape())}}};
   const auto operand_json = [](const NodeInput& input) { return type_shape(input.dtype, input.shape); };
   return {{"op_name", node.op},
-          {"provider", device == "cpu" ? "CPUExecutionProvider" : "CUDAExecutionProvider"},
+          {"provider", device.starts_with("cuda") ? "CUDAExecutionProvider" : "CPUExecutionProvider"},
           {"node_index", std::to_string(index)},
           {"activation_size", whole(node.input_bytes(false))},
           {"parameter_size", whole(node.input_bytes(true))},

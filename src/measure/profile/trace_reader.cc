@@ -117,6 +117,8 @@ class Summary {
       device_kernels_.nodes[index].usage += {.calls = 1, .seconds = event.duration * 1e-6};
     } else if (event.category == "Session" && event.name == "model_run") {
       end_run(event.duration * 1e-6);
+    } else if (event.category == "Session" && event.name == "scopes_dropped") {
+      is_cut_short_ = true;
     }
   }
 
@@ -127,6 +129,7 @@ class Summary {
       end_run(report.run_seconds);
       report.notes.emplace_back("The trace marks no runs, so all of it counts as one.");
     }
+    if (is_cut_short_) report.notes.emplace_back("The recorder was full, and dropped the later scopes.");
     if (!pending_.empty()) report.notes.emplace_back("The trace ends in the middle of a run, which is left out.");
     if (runs_ > 1) report.notes.emplace_back("The trace's first run is left out, as a warm-up.");
     report.runs = std::max<size_t>(runs_ - 1, 1);
@@ -177,6 +180,7 @@ class Summary {
   std::map<std::string_view, std::vector<Span>> spans_;
   size_t runs_ = 0;
   double run_seconds_ = 0;
+  bool is_cut_short_ = false;
 };
 
 /// The events are a bare array, or the member `traceEvents`.
