@@ -16,7 +16,7 @@ CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src python tests fuzz bench -name '*.cc' -o -name '*.h')
 
 .PHONY: help demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
-	check-reports bench-profiling build configure configure-asan packages venv bench-venv
+	check-reports bench-profiling bench-black-box build configure configure-asan packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
 
@@ -54,6 +54,9 @@ bench-measurement: build ## Measure the benchmark harness's overhead, and try th
 
 bench-profiling: build bench-venv ## Measure what profiling costs, and how fast a trace is read
 	$(BENCH_PYTHON) -m bench.profiling
+
+bench-black-box: build bench-venv ## Judge black-box profiles by the engines' own profilers, and time a scope
+	$(BENCH_PYTHON) -m bench.black_box --write
 
 fuzz: configure-asan venv ## Fuzz the parsers and the engine
 	PYTHON=$(VENV)/bin/python fuzz/run

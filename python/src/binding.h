@@ -39,5 +39,6 @@ void bind_engines(nb::module_& module);
 void bind_measure(nb::module_& module);
 void bind_optimize(nb::module_& module);
 void bind_report(nb::module_& module);
+void bind_plugins(nb::module_& module);
 
 }  // namespace strop::python

@@ -1,5 +1,7 @@
 #include "arrays.h"
 #include "binding.h"
+#include "blackbox/black_box.h"
+#include "blackbox/worker_check.h"
 #include "inputs.h"
 #include "io/files.h"
 #include "measure/bench.h"
@@ -80,9 +82,16 @@ class BoundWorkload {
   }
 
   nb::str profile(double warmup, double seconds, int runs, nb::handle engine, nb::handle baseline, bool overhead,
-                  nb::handle trace) const {
+                  nb::handle trace, bool black_box, double budget, int compiles) const {
     ProfileOptions options{.engine = EngineChoice::parse(from_str(engine)), .measure_overhead = overhead};
     if (!baseline.is_none()) options.baseline = to_source(baseline);
+    run_interruptibly([&] { black_box = black_box || !has_profiler(options.engine); });
+    if (black_box) {
+      check_black_box_options(options, !trace.is_none());
+      std::string json;
+      run_interruptibly([&] { json = to_json(profile_black_box(workload_, options.engine, {budget, compiles})); });
+      return to_str(json);
+    }
     ProfileReport report;
     run_interruptibly([&] { report = strop::profile(workload_, {warmup, seconds, runs}, options); });
     if (!trace.is_none()) write_file(to_path(trace), to_chrome_trace(report));
@@ -110,6 +119,18 @@ nb::str inspect_model(nb::handle model, nb::handle shapes, nb::handle dims) {
   return to_str(json);
 }
 
+nb::str check_engine(nb::handle engine, nb::handle model, const char* device, const char* precision, nb::handle threads,
+                     double tolerance, double timeout) {
+  EngineChoice choice = EngineChoice::parse(from_str(engine));
+  choice.timeout_seconds = timeout;
+  const WorkerCheckOptions options{model.is_none() ? ModelSource() : to_source(model),
+                                   {.threads = to_threads(threads), .device = device, .precision = precision},
+                                   tolerance};
+  std::string json;
+  run_interruptibly([&] { json = to_json(check_worker(choice, options)); });
+  return to_str(json);
+}
+
 }  // namespace
 
 void bind_measure(nb::module_& module) {
@@ -122,10 +143,12 @@ void bind_measure(nb::module_& module) {
       .def("run", &BoundWorkload::run)
       .def("bench", &BoundWorkload::bench)
       .def("profile", &BoundWorkload::profile, "warmup"_a, "seconds"_a, "runs"_a, "engine"_a, "baseline"_a.none(),
-           "overhead"_a, "trace"_a.none());
+           "overhead"_a, "trace"_a.none(), "black_box"_a, "budget"_a, "compiles"_a);
   module.def("inspect", inspect_model, "model"_a, "shapes"_a.none(), "dims"_a.none());
   module.def("compare", compare_engines, "workload"_a, "engines"_a, "aim"_a, "max_error"_a.none(), "timeout"_a,
              "warmup"_a, "seconds"_a, "runs"_a);
+  module.def("check_worker", check_engine, "engine"_a, "model"_a.none(), "device"_a, "precision"_a, "threads"_a.none(),
+             "tolerance"_a, "timeout"_a);
   module.def("peak_flops", measure_peak_flops, nb::call_guard<nb::gil_scoped_release>());
 }
 

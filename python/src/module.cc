@@ -41,4 +41,5 @@ NB_MODULE(_core, module) {
   bind_measure(module);
   bind_optimize(module);
   bind_report(module);
+  bind_plugins(module);
 }

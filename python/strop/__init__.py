@@ -5,20 +5,27 @@ from strop._core import Error, Port, Session, __version__, set_log_level
 from strop._engines import compare
 from strop._measure import inspect, peak_flops, profile, run, write_html
 from strop._optimize import CheckFailed, list_rules, optimize, verify
+from strop._plugins import TensorType, check_worker, load_plugin, register_operator
+from strop.scopes import Recorder
 
 __all__ = [
     "CheckFailed",
     "Error",
     "Port",
+    "Recorder",
     "Session",
+    "TensorType",
     "__version__",
     "bench",
+    "check_worker",
     "compare",
     "inspect",
     "list_rules",
+    "load_plugin",
     "optimize",
     "peak_flops",
     "profile",
+    "register_operator",
     "run",
     "set_log_level",
     "verify",

@@ -67,6 +67,9 @@ class Workload:
         baseline: str | os.PathLike[str] | bytes | None,
         overhead: bool,
         trace: str | os.PathLike[str] | None,
+        black_box: bool,
+        budget: float,
+        compiles: int,
     ) -> str: ...
 
 def inspect(
@@ -103,6 +106,17 @@ def compare(
     warmup: float,
     seconds: float,
     runs: int,
+) -> str: ...
+def load_plugin(path: str | os.PathLike[str]) -> None: ...
+def define_operator(domain: str, op_type: str, definition: object) -> None: ...
+def check_worker(
+    engine: str,
+    model: str | os.PathLike[str] | bytes | None,
+    device: str,
+    precision: str,
+    threads: int | None,
+    tolerance: float,
+    timeout: float,
 ) -> str: ...
 def serve_as_worker() -> None: ...
 def set_worker_programs(python: str, strop: list[str | os.PathLike[str]]) -> None: ...

@@ -32,9 +32,6 @@ class Options(TypedDict, total=False):
     cache: FilePath | None
 
 
-
-
-
 def write_html(report: Report, path: FilePath) -> None:
     """Writes a report of `bench`, `profile`, `compare` or `verify` as one page that works offline."""
     if report.get("format") not in PAGES:
@@ -82,15 +79,20 @@ def profile(
     baseline: FilePath | bytes | None = None,
     overhead: bool = False,
     trace: FilePath | None = None,
+    black_box: bool = False,
+    budget: float = 60,
+    compiles: int = 300,
     html: FilePath | None = None,
     **options: Unpack[Options],
 ) -> Report:
     """Time and memory by node and by operator type, and findings. The arguments are the command's options.
 
     `model` and `baseline` may each be a model, a trace of ONNX Runtime's, or the file of a saved profile.
+    An engine without a profiler, or any with `black_box`, is timed on pieces of the model for about `budget` seconds.
     """
     workload = _core.Workload(model, inputs, **options)
-    return _parse(workload.profile(warmup, seconds, runs or 0, engine, baseline, overhead, trace), html)
+    text = workload.profile(warmup, seconds, runs or 0, engine, baseline, overhead, trace, black_box, budget, compiles)
+    return _parse(text, html)
 
 
 def peak_flops() -> float:

@@ -32,6 +32,7 @@ MAX_TIMED_RUNS = 10_000_000
 
 Message = dict[str, Any]
 Span = tuple[str, str, str, float]  # A node's name, operator and kernel, and the seconds of one call.
+Steps = tuple[Callable[[], Any], Callable[[], Any], Callable[[], Any]]  # Give the inputs, run, take the outputs.
 
 
 def pack(value: Any, payload: bytearray) -> Message:
@@ -109,6 +110,10 @@ class Engine:
     def outputs(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def steps(self) -> Steps | None:
+        """A run in three parts, if the engine has a call for each."""
+        return None
+
     def profile(self, runs: int) -> tuple[float, list[Span]]:
         """The seconds that `runs` runs took, and the spans of them all."""
         raise ValueError(f"{self.request['engine']} has no profiler that Python can read")
@@ -135,7 +140,8 @@ class OnnxRuntime(Engine):
         self.require("precision", self.precision, precisions.get(self.provider, ["f32"]))
         if self.provider == "tensorrt" and self.precision == "f32":
             os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # The provider has no option for it.
-        session = self.open()
+        self.session = session = self.open()
+        self.binding: Any = None
         self.names = [output.name for output in session.get_outputs()]
         self.run = lambda: session.run(self.names, self.inputs)
 
@@ -147,6 +153,8 @@ class OnnxRuntime(Engine):
             options.graph_optimization_level = self.library.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Otherwise its 8-bit products can saturate on processors without VNNI.
         options.add_session_config_entry("session.x64quantprecision", "1")
+        if self.request.get("slot"):  # Each session has its own threads, which would spin through the next one's run.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         if profile_prefix:
             options.enable_profiling, options.profile_file_prefix = True, profile_prefix
         gpu = {"device_id": self.index}
@@ -166,6 +174,22 @@ class OnnxRuntime(Engine):
 
     def outputs(self) -> dict[str, Any]:
         return dict(zip(self.names, self.run(), strict=True))
+
+    def steps(self) -> Steps | None:
+        ports = [*self.session.get_inputs(), *self.session.get_outputs()]
+        if not all(port.type.startswith("tensor(") and port.type != "tensor(string)" for port in ports):
+            return None
+        if self.binding is None:
+            self.binding = self.session.io_binding()
+            on_gpu = self.provider in ("cuda", "tensorrt")
+            for name in self.names:
+                self.binding.bind_output(name, *(("cuda", self.index) if on_gpu else ("cpu", 0)))
+
+        def give() -> None:
+            for name, tensor in self.inputs.items():
+                self.binding.bind_cpu_input(name, tensor)
+
+        return give, lambda: self.session.run_with_iobinding(self.binding), self.binding.copy_outputs_to_cpu
 
     def profile(self, runs: int) -> tuple[float, list[Span]]:
         with tempfile.TemporaryDirectory() as folder:
@@ -191,6 +215,7 @@ class OnnxRuntime(Engine):
 
 class OpenVino(Engine):
     module = "openvino"
+    core: Any = None  # One for all slots, since making one loads the device's library.
 
     @staticmethod
     def providers(library: Any, kind: str) -> list[str]:
@@ -207,7 +232,7 @@ class OpenVino(Engine):
         self.run = lambda: self.infer_request.infer(self.feed, share_inputs=True, share_outputs=True)
 
     def open(self, *, profiled: bool) -> tuple[Any, Any]:
-        core = self.library.Core()
+        OpenVino.core = core = OpenVino.core or self.library.Core()
         model = core.read_model(self.path)
         # It drops the inputs that nothing reads, and may know the others by several names.
         names = [next(iter(port.names & self.inputs.keys()), port.any_name) for port in model.inputs]
@@ -223,6 +248,20 @@ class OpenVino(Engine):
     def outputs(self) -> dict[str, Any]:
         values = self.run().to_tuple()
         return {name: value for port, value in zip(self.compiled.outputs, values, strict=True) for name in port.names}
+
+    def steps(self) -> Steps | None:
+        request = self.infer_request
+        if any(tensor.dtype.kind not in "biuf" for tensor in self.feed.values()):
+            return None
+
+        def give() -> None:
+            for index, tensor in self.feed.items():
+                request.get_input_tensor(index).data[...] = tensor
+
+        def take() -> list[Any]:
+            return [tensor.data.copy() for tensor in request.output_tensors]
+
+        return give, lambda: request.infer(share_outputs=True), take
 
     def profile(self, runs: int) -> tuple[float, list[Span]]:
         _, request = self.open(profiled=True)
@@ -358,6 +397,24 @@ def time_runs(run: Callable[[], Any], runs: int, seconds: float) -> array.array[
     return times
 
 
+def time_steps(steps: Steps, runs: int, seconds: float, payload: bytearray) -> Message:
+    give, execute, take = steps
+    clock, giving, taking = time.perf_counter, array.array("d"), array.array("d")
+
+    def run() -> None:
+        start = clock()
+        give()
+        given = clock()
+        execute()
+        executed = clock()
+        take()
+        taking.append(clock() - executed)
+        giving.append(given - start)
+
+    times = {"seconds": time_runs(run, runs, seconds), "input_seconds": giving, "output_seconds": taking}
+    return {name: pack(each, payload) for name, each in times.items()}
+
+
 def settle() -> None:
     """Waits, for at most two seconds, until no thread spins."""
     for _ in range(100):
@@ -406,6 +463,14 @@ def load(request: Message, payload: bytes, files: contextlib.ExitStack) -> tuple
     }
 
 
+def unload(slots: dict[int, Engine], slot: int) -> Message:
+    if engine := slots.pop(slot, None):
+        if "model" in engine.request:
+            Path(engine.path).unlink()
+        vars(engine).clear()  # Its closures refer to it, and the device's memory cannot wait for the collector.
+    return {}
+
+
 def answer(engine: Engine | None, request: Message, payload: bytearray) -> Message:
     if request["request"] == "list":
         return list_engines(request["device"])
@@ -416,13 +481,16 @@ def answer(engine: Engine | None, request: Message, payload: bytearray) -> Messa
         if names := engine.request["output_names"]:
             outputs = dict(zip(names, matched(names, outputs, "outputs"), strict=True))
         return {"outputs": [{"name": name, **pack(value, payload)} for name, value in outputs.items()]}
+    if request["request"] not in ("time", "profile"):
+        raise ValueError(f"'{request['request']}' is not a request")
     runs = request["runs"]
     if request["request"] == "time":
         start = time.process_time()
-        times = time_runs(engine.run, runs, request["seconds"])
-        return {"cpu_seconds": time.process_time() - start, "seconds": pack(times, payload)}
-    if request["request"] != "profile":
-        raise ValueError(f"'{request['request']}' is not a request")
+        if request.get("phases") and (steps := engine.steps()):
+            times = time_steps(steps, runs, request["seconds"], payload)
+        else:
+            times = {"seconds": pack(time_runs(engine.run, runs, request["seconds"]), payload)}
+        return {"cpu_seconds": time.process_time() - start, **times}
     total, spans = engine.profile(runs)
     calls: dict[tuple[str, str, str], list[float]] = {}
     for name, op, kernel, seconds in spans:
@@ -446,17 +514,20 @@ def main() -> None:
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever an engine prints cannot break a message.
-    send(output, {"protocol": PROTOCOL})
-    engine = None
+    send(output, {"protocol": PROTOCOL, "slots": True})
+    slots: dict[int, Engine] = {}
     with contextlib.ExitStack() as files:
         for line in sys.stdin.buffer:
             size, text = line.removeprefix(MARKER).split(b" ", 1)
             request, received, payload = json.loads(text), sys.stdin.buffer.read(int(size)), bytearray()
+            slot = request.get("slot", 0)
             try:
                 if request["request"] == "load":
-                    engine, reply = load(request, received, files)
+                    slots[slot], reply = load(request, received, files)
+                elif request["request"] == "unload":
+                    reply = unload(slots, slot)
                 else:
-                    reply = answer(engine, request, payload)
+                    reply = answer(slots.get(slot), request, payload)
             except ModuleNotFoundError as error:
                 reply = {
                     "error": f"{sys.executable} has no module '{error.name}' (STROP_PYTHON names the Python to use)"

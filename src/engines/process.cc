@@ -131,9 +131,11 @@ void Process::resume() const {
   if (pid_ != 0) kill(-pid_, SIGCONT);
 }
 
+void Process::end_input() const { shutdown(socket_, SHUT_WR); }
+
 std::string Process::finish(double grace_seconds) {
   if (pid_ == 0) return {};
-  shutdown(socket_, SHUT_WR);
+  end_input();
   for (const int64_t start = now_ns(); !has_exited(pid_) && elapsed(start) < grace_seconds;) {
     if (!read_errors()) poll(nullptr, 0, 5);
   }

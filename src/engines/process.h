@@ -26,6 +26,7 @@ class Process {
   /// Returns once none of its threads runs.
   void pause() const;
   void resume() const;
+  void end_input() const;
   /// Ends its input, gives it `grace_seconds` to exit, and kills what is left. Returns how it ended, with the last
   /// line of its standard error.
   std::string finish(double grace_seconds);

@@ -101,6 +101,9 @@ std::string as_sent(const std::string& name) { return Json::parse(dump(name)); }
 Frame encode(const Request& request) {
   Packer packer;
   Json json{{"request", request.kind}, {"settle", request.settle}};
+  if (request.slot != 0) json["slot"] = request.slot;
+  if (request.phases) json["phases"] = true;
+  if (!request.plugins.empty()) json["plugins"] = request.plugins;
   if (request.kind == "load") {
     json.update({{"engine", request.engine},
                  {"provider", request.provider},
@@ -116,7 +119,7 @@ Frame encode(const Request& request) {
     if (!request.model) json["path"] = request.path;
   } else if (request.kind == "list") {
     json["device"] = request.options.device;
-  } else if (request.kind != "run") {
+  } else if (request.kind == "time" || request.kind == "profile") {
     json.update({{"runs", request.runs}, {"seconds", request.seconds}});
   }
   return packer.finish(json);
@@ -128,7 +131,9 @@ Request decode_request(const Frame& frame) {
     request.kind = json.at("request");
     request.runs = json.value("runs", size_t{0});
     request.seconds = json.value("seconds", 0.0);
+    request.slot = json.value("slot", size_t{0});
     if (request.kind != "load") return;
+    request.plugins = json.value("plugins", request.plugins);
     request.engine = json.at("engine");
     request.provider = json.at("provider");
     request.options = {json.at("threads"), json.at("device"), json.at("precision"), json.at("simplify")};
@@ -143,11 +148,11 @@ Request decode_request(const Frame& frame) {
 
 Frame encode(const Reply& reply, std::string_view kind) {
   Packer packer;
-  Json json;
+  Json json = Json::object();
   if (!reply.error.empty()) {
     json["error"] = reply.error;
   } else if (kind == kGreeting) {
-    json["protocol"] = kProtocolVersion;
+    json = {{"protocol", kProtocolVersion}, {"slots", true}};
   } else if (kind == "list") {
     json["engines"] = Json::array();
     for (const EngineChoice& engine : reply.engines)
@@ -164,7 +169,7 @@ Frame encode(const Reply& reply, std::string_view kind) {
     const std::vector<double>& seconds = reply.timing.seconds;
     json["seconds"] = packer.pack(Tensor::from_doubles(DType::kF64, {std::ssize(seconds)}, seconds));
     json["cpu_seconds"] = reply.timing.cpu_seconds;
-  } else {
+  } else if (kind == "profile") {
     json = {{"run_seconds", reply.profile.run_seconds}, {"nodes", Json::array()}};
     for (const auto& [name, op, kernel, calls, seconds] : reply.profile.nodes)
       json["nodes"].push_back({{"name", name}, {"op", op}, {"kernel", kernel}, {"calls", calls}, {"seconds", seconds}});
@@ -180,6 +185,8 @@ Reply decode_reply(const Frame& frame, std::string_view kind) {
       if (reply.error.empty()) reply.error = "the worker failed without saying why";
     } else if (kind == kGreeting) {
       reply.protocol = json.at("protocol");
+      reply.has_slots = json.value("slots", false);
+      reply.has_profiler = json.value("profiler", true);
     } else if (kind == "list") {
       for (const Json& engine : json.at("engines")) reply.engines.push_back({engine.at("name"), engine.at("provider")});
     } else if (kind == "load") {
@@ -195,7 +202,11 @@ Reply decode_reply(const Frame& frame, std::string_view kind) {
       reply.outputs = unpack_all(json.at("outputs"), frame.payload);
     } else if (kind == "time") {
       reply.timing = {unpack(json.at("seconds"), frame.payload).to_doubles(), json.at("cpu_seconds")};
-    } else {
+      if (json.contains("input_seconds")) {
+        reply.input_seconds = unpack(json.at("input_seconds"), frame.payload).to_doubles();
+        reply.output_seconds = unpack(json.at("output_seconds"), frame.payload).to_doubles();
+      }
+    } else if (kind == "profile") {
       reply.profile.run_seconds = json.at("run_seconds");
       for (const Json& node : json.at("nodes")) {
         reply.profile.nodes.push_back(

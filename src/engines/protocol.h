@@ -10,7 +10,7 @@ namespace strop {
 inline constexpr int kProtocolVersion = 1;
 
 struct Request {
-  /// `list`, `load`, `run`, `time` or `profile`.
+  /// `list`, `load`, `run`, `time`, `profile` or `unload`.
   std::string kind;
   std::string engine;
   std::string provider;
@@ -25,6 +25,12 @@ struct Request {
   double seconds = 0;
   /// The worker answers only once its threads have stopped spinning.
   bool settle = false;
+  /// Which of the worker's models is meant.
+  size_t slot = 0;
+  /// Asks `time` to say how much of each run went on inputs and outputs.
+  bool phases = false;
+  /// Files for Strop's own worker to load first.
+  std::vector<std::string> plugins;
 };
 
 struct Reply {
@@ -37,6 +43,12 @@ struct Reply {
   std::vector<NamedTensor> outputs;
   Timing timing;
   EngineProfile profile;
+  /// From the greeting.
+  bool has_slots = false;
+  bool has_profiler = true;
+  /// Parts of `timing.seconds`. Both are empty if the worker cannot tell.
+  std::vector<double> input_seconds;
+  std::vector<double> output_seconds;
 };
 
 /// What a worker says as it starts. It answers no request.

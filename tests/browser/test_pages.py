@@ -73,6 +73,14 @@ def test_profile(model, page, width):
     assert set(NAMES) < {tip.split("\n")[0] for tip in cards["Memory timeline"]["tooltips"]}
 
 
+def test_a_black_box(model, page):
+    report = strop.profile(model, black_box=True, compiles=4, threads=1, html=page)
+    cards = look_at(page)["cards"]
+    names = [group["name"] for group in report["nodes"]]
+    assert [row[0] for row in cards["Groups"]["rows"]] == names
+    assert [tip.split("\n")[0] for tip in cards["Along the model"]["tooltips"]] == names
+
+
 def test_a_difference_from_another_engine(model, page):
     strop.profile(model, baseline=model, engine="onnxruntime", html=page, **QUICK)
     cards = look_at(page)["cards"]

@@ -33,7 +33,7 @@ function draw(report) {
   document.title = `${name} · strop ${command}`;
   fill(document.querySelector("main"), {}, [
     element("header", {}, element("p", { class: "command" }, `strop ${command}`), element("h1", {}, name), quiet(subtitle(report))),
-    PAGES[command](report),
+    (report.black_box ? blackBoxPage : PAGES[command])(report),
     setupCard(report),
     element("footer", {}, `Written by Strop ${report.strop_version}.`),
   ]);
