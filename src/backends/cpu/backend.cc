@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/lower/lowerings.h"
+#include "ops/movement.h"
 
 namespace strop::cpu {
 namespace {
@@ -33,7 +34,8 @@ UsageMap analyse(const Region& region) {
       chain_end = chain_ends[(*node)->output()] != nullptr ? chain_ends[(*node)->output()] : *node;
     for (const Value* input : (*node)->inputs()) {
       if (input == nullptr) continue;
-      usage_of(input);
+      if (Usage& of_input = usage_of(input); (*node)->as<Concat>() != nullptr && (*node)->output() != nullptr)
+        of_input.concat = *node;
       if (!(*node)->op->reads_only_shapes) read(input, chain_end);
     }
   }

@@ -97,14 +97,18 @@ View converted(Planner& planner, const View& view, DType dtype) {
   const View from = planner.arranged(view, order);
   View to = planner.allocate(dtype, from.shape, order);
   const int64_t count = to.size();
-  const int64_t tasks = planner.tasks(count, 4.0 * static_cast<double>(count));
+  const Conversion quick = planner.kernels().conversion(from.dtype, dtype);
+  const int64_t tasks = planner.tasks(count, (quick != nullptr ? 0.2 : 4.0) * static_cast<double>(count));
   const auto convert = is_float(from.dtype) || is_float(dtype) ? convert_range<double> : convert_range<int64_t>;
   const uint32_t buffers[] = {from.buffer, to.buffer};
   planner.emit(planner.movement_info("convert", to), buffers,
                [=, from_type = from.dtype, source = from.address(), target = to.address()](const Frame& frame) {
                  frame.pool.run(tasks, [&](int64_t task, int) {
-                   convert(from_type, frame.at<std::byte>(source), dtype, frame.at<std::byte>(target),
-                           Share(count, tasks, task));
+                   const Share share(count, tasks, task);
+                   if (quick == nullptr)
+                     return convert(from_type, frame.at<std::byte>(source), dtype, frame.at<std::byte>(target), share);
+                   quick(frame.at<std::byte>(source) + share.begin * size_of(from_type),
+                         frame.at<std::byte>(target) + share.begin * size_of(dtype), share.size());
                  });
                });
   return to;

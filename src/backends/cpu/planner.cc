@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "ops/evaluate.h"
 #include "ops/infer.h"
+#include "ops/movement.h"
 #include "ops/recurrent.h"
 
 namespace strop::cpu {
@@ -18,23 +19,6 @@ namespace {
 constexpr int64_t kLargestFolded = 1 << 15;
 // Rearranging a constant is cheaper than computing one, and saves more.
 constexpr int64_t kLargestRearranged = 1 << 18;
-
-/// The stride between rows of `channels` that puts a dense `layout`'s elements at their places in `to`.
-std::optional<int64_t> row_stride_into(const View& layout, int64_t channels, const View& to) {
-  std::optional<int64_t> row_stride;
-  for (size_t axis = 0; axis < layout.rank(); ++axis) {
-    const int64_t stride = layout.strides[axis];
-    if (layout.shape[axis] == 1) continue;
-    if (stride * layout.shape[axis] <= channels) {
-      if (to.strides[axis] != stride) return std::nullopt;
-      continue;
-    }
-    if (stride % channels != 0) return to.has_layout_of(layout) ? std::optional(channels) : std::nullopt;
-    if (!row_stride) row_stride = to.strides[axis] / (stride / channels);
-    if (to.strides[axis] != stride / channels * *row_stride) return std::nullopt;
-  }
-  return row_stride.value_or(channels);
-}
 
 }  // namespace
 
@@ -47,8 +31,8 @@ Epilogue Destination::epilogue_at(const Frame& frame, int64_t rows, int64_t colu
   const float* first_bias = bias ? frame.at(*bias) + columns : nullptr;
   if (rescaling) return {.bias = first_bias};
   return {.bias = first_bias,
-          .residual = residual ? frame.at(*residual) + rows * channels + columns : nullptr,
-          .residual_stride = channels,
+          .residual = residual ? frame.at(*residual) + rows * residual_stride + columns : nullptr,
+          .residual_stride = residual_stride,
           .residual_last = residual_last,
           .activation = activation};
 }
@@ -59,7 +43,7 @@ std::optional<Rescaling> Destination::rescaling_at(const Frame& frame, int64_t r
   bound.scales = frame.at(scales);
   bound.bias = frame.at(scaled_bias);
   bound.residual = frame.at(residual);
-  bound.residual_stride = channels;
+  bound.residual_stride = residual_stride;
   bound.residual_last = residual_last;
   bound.activation = activation;
   bound.output = frame.at(output);
@@ -101,26 +85,40 @@ std::unique_ptr<Plan> Planner::plan(std::vector<Fact> inputs, std::span<const Lo
     if (element_count(shape) == 0) input.inferred.value = Tensor(input.fact->dtype, shape);
     input.view = View{plan_->add_input(i), 0, input.fact->dtype, shape, dense_strides(shape)};
   }
-  for (size_t i = 0; i < lowerings.size(); ++i) lower(*region_.nodes[i], lowerings[i]);
+  std::vector<std::optional<Cost>> costs;
+  for (const Node* node : region_.nodes) {
+    visit(*node);
+    Cost cost;
+    costs.push_back(infer_and_fold(cost) ? std::nullopt : std::optional(cost));
+  }
+  for (size_t i = 0; i < lowerings.size(); ++i) {
+    if (!costs[i]) continue;
+    visit(*region_.nodes[i]);
+    unclaimed_cost_ = *costs[i];
+    lower(lowerings[i]);
+  }
   for (const Value* output : region_.outputs) add_output(output);
   plan_->seal();
   return std::move(plan_);
 }
 
-void Planner::lower(const Node& node, const Lowering& fast) {
+void Planner::visit(const Node& node) {
   node_ = &node;
   facts_.clear();
   for (const Value* input : node.inputs()) facts_.push_back(input != nullptr ? &fact(input) : nullptr);
-  if (infer_and_fold() || !wants_outputs_from(0)) return;
+}
+
+void Planner::lower(const Lowering& fast) {
+  if (!wants_outputs_from(0)) return;
   try {
     // Only a recurrent node is often without its first output.
-    if ((node.output() != nullptr || node.as<Recurrent>() != nullptr) && fast && fast(*this)) return;
+    if ((output() != nullptr || node_->as<Recurrent>() != nullptr) && fast && fast(*this)) return;
   } catch (const Unknown&) {  // The fast kernel needs an operand to be constant, and it is not.
   }
   lower_to_reference(*this);
 }
 
-bool Planner::infer_and_fold() {
+bool Planner::infer_and_fold(Cost& cost) {
   std::vector<Fact> results = infer_outputs(*node_, facts_);
   bool all_known = true;
   bool sizing = false;
@@ -153,9 +151,9 @@ bool Planner::infer_and_fold() {
   }
   if (!all_known) {
     try {
-      unclaimed_cost_ = node_->op->cost(facts_, results);
+      cost = node_->op->cost(facts_, results);
     } catch (const Unknown&) {
-      unclaimed_cost_ = {};
+      cost = {};
     }
   }
   for (size_t i = 0; i < results.size(); ++i) {
@@ -222,9 +220,12 @@ void Planner::flush(Producer& producer) {
 
 View Planner::stored(const Value* value) {
   Operand& held = operand(value);
-  if (held.producer) flush(*std::exchange(held.producer, nullptr));
+  if (held.producer) {
+    if (const std::optional<View> home = place_in_concat(value, natural_order(value))) redirect(held, *home);
+    flush(*std::exchange(held.producer, nullptr));
+  }
   if (held.expression) {
-    held.view = allocate(working_type(held.fact->dtype), shape(value), natural_order(value));
+    held.view = allocate_rows(value, natural_order(value));
     emit_chain(*this, std::exchange(held.expression, nullptr), *held.view);
   }
   if (!held.view) held.view = constant(held.fact->constant());
@@ -283,17 +284,45 @@ void Planner::place(const Value* value, const View& to) {
     held.view = to;
     return;
   }
-  if (held.producer) {
-    Destination& destination = held.producer->destination;
-    if (const std::optional<int64_t> stride = row_stride_into(*held.view, destination.channels, to)) {
-      destination.output = to.address();
-      destination.row_stride = *stride;
-      held.view = to;
-      stored(value);
-      return;
-    }
+  if (held.producer && redirect(held, to)) flush(*std::exchange(held.producer, nullptr));
+  const View from = view(value);
+  if (from.buffer == to.buffer && from.offset == to.offset && from.has_layout_of(to)) return;
+  emit_copy(*this, from, to);
+}
+
+bool Planner::redirect(Operand& held, const View& to) {
+  Destination& destination = held.producer->destination;
+  const std::optional<int64_t> stride = row_stride_into(*held.view, destination.channels, to);
+  if (!stride) return false;
+  destination.output = to.address();
+  destination.row_stride = *stride;
+  held.view = to;
+  return true;
+}
+
+std::optional<View> Planner::place_in_concat(const Value* value, const Ints& order) {
+  const Node* concat = usage_.at(value).concat;
+  if (concat == nullptr || order.size() < 3 || order != channels_last(order.size()) || leaves_region(value) ||
+      leaves_region(concat->output()) || resolve_axis(concat->as<Concat>()->axis, order.size()) != 1 ||
+      shape(value)[1] < kMaxLanes) {
+    return std::nullopt;
   }
-  emit_copy(*this, view(value), to);
+  int64_t start = 0;
+  for (size_t i = 0; concat->input(i) != value; ++i) start += shape(concat->input(i))[1];
+  return allocate_rows(concat->output(), order).sliced(1, start, shape(value)[1]);
+}
+
+View Planner::allocate_rows(const Value* value, const Ints& order) {
+  std::optional<View>& home = operand(value).home;
+  // A Concat may be part of the next one, as in a dense block.
+  constexpr int kDeepest = 128;
+  if (!home && concat_depth_ < kDeepest) {
+    ++concat_depth_;
+    home = place_in_concat(value, order);
+    --concat_depth_;
+  }
+  if (!home) home = allocate(working_type(fact(value).dtype), shape(value), order);
+  return *home;
 }
 
 void Planner::define(const Value* value, View view, std::shared_ptr<Producer> producer) {

@@ -29,8 +29,8 @@ struct Destination {
   int64_t channels = 0;
   int64_t row_stride = 0;
   std::optional<Address> bias;
-  /// Dense rows of `channels`.
   std::optional<Address> residual;
+  int64_t residual_stride = 0;
   bool residual_last = false;
   Function activation;
 
@@ -63,12 +63,14 @@ struct Usage {
   bool leaves_region = false;
   /// Whether all the readers end in one element-wise chain, which can then compute the value in passing.
   bool stays_in_chain = false;
+  /// The first Concat that reads it, if any.
+  const Node* concat = nullptr;
 };
 using UsageMap = std::unordered_map<const Value*, Usage>;
 
 /// Turns a region into steps, for one set of input shapes.
 ///
-/// It walks the nodes once. What can be computed from shapes and constants is computed now. Every other value is a
+/// It first infers every node, and computes what follows from shapes and constants. Every other value is a
 /// view, a `Producer` or an element-wise `Expression`. The last two become steps only when something needs their
 /// elements in memory, and that is all there is to fusion.
 class Planner {
@@ -95,7 +97,8 @@ class Planner {
   const Fact& fact(const Value* value) const { return *operand(value).fact; }
   Shape shape(const Value* value) const { return to_shape(fact(value).dims()); }
   bool leaves_region(const Value* value) const { return usage_.at(value).leaves_region; }
-  bool is_expression(const Value* value) const { return operand(value).expression != nullptr; }
+  /// The value's formula, if it is element-wise and not in memory yet.
+  const Expr& unstored(const Value* value) const { return operand(value).expression; }
   /// Whether the f32 kernels can take the value: it is not empty, and it is f32, f16 or bf16.
   bool is_float(const Value* value) const;
 
@@ -112,6 +115,8 @@ class Planner {
   /// Makes the node's output that of `producer`, which has taken the node into its epilogue and now writes the node's
   /// type. Returns true.
   bool fuse(const std::shared_ptr<Producer>& producer, View layout);
+  /// The memory that the first parts of a Concat were made in, if they were.
+  std::optional<View> home(const Value* value) const { return operand(value).home; }
   /// The layout that the value has, or would have if it were stored now.
   Ints natural_order(const Value* value);
   /// Puts the value's elements into `to`, by having them computed there if that is still possible.
@@ -123,6 +128,9 @@ class Planner {
   Producer& defer(const Ints& order, std::string_view kernel, std::optional<Address> bias,
                   std::vector<uint32_t> buffers, std::function<StepFunction(const Destination&)> make_step);
 
+  /// Memory for a value, whose rows along the last axis of `order` may have gaps: an image that is to be joined to
+  /// others by its channels gets its place among them.
+  View allocate_rows(const Value* value, const Ints& order);
   View allocate(DType dtype, Shape shape, std::span<const int64_t> order);
   /// A vector of floats.
   View allocate(int64_t count) { return allocate(DType::kF32, {count}, Ints{0}); }
@@ -153,16 +161,23 @@ class Planner {
     std::optional<View> view;
     std::shared_ptr<Producer> producer;
     Expr expression;
+    /// What `allocate_rows` has given it.
+    std::optional<View> home;
   };
 
   Operand& operand(const Value* value) { return operands_[usage_.at(value).slot]; }
   const Operand& operand(const Value* value) const { return operands_[usage_.at(value).slot]; }
 
-  void lower(const Node& node, const Lowering& fast);
+  void visit(const Node& node);
+  void lower(const Lowering& fast);
+  /// The value's place in the Concat that reads it, if its rows can lie there.
+  std::optional<View> place_in_concat(const Value* value, const Ints& order);
   /// Returns whether every output is known without running.
-  bool infer_and_fold();
+  bool infer_and_fold(Cost& cost);
   void add_output(const Value* value);
   void flush(Producer& producer);
+  /// Has a producer write to `to`, if its rows can.
+  bool redirect(Operand& held, const View& to);
 
   Device& device_;
   const Region& region_;
@@ -180,6 +195,7 @@ class Planner {
   const Node* node_ = nullptr;
   std::vector<const Fact*> facts_;
   Cost unclaimed_cost_;
+  int concat_depth_ = 0;
 };
 
 /// Adds the origins and the FLOPs of a node that has been fused into a step.

@@ -142,6 +142,22 @@ Ints strides_in_order(const Shape& shape, std::span<const int64_t> order) {
   return strides;
 }
 
+std::optional<int64_t> row_stride_into(const View& layout, int64_t channels, const View& to) {
+  std::optional<int64_t> row_stride;
+  for (size_t axis = 0; axis < layout.rank(); ++axis) {
+    const int64_t stride = layout.strides[axis];
+    if (layout.shape[axis] == 1) continue;
+    if (stride * layout.shape[axis] <= channels) {
+      if (to.strides[axis] != stride) return std::nullopt;
+      continue;
+    }
+    if (stride % channels != 0) return to.has_layout_of(layout) ? std::optional(channels) : std::nullopt;
+    if (!row_stride) row_stride = to.strides[axis] / (stride / channels);
+    if (to.strides[axis] != stride / channels * *row_stride) return std::nullopt;
+  }
+  return row_stride.value_or(channels);
+}
+
 Ints leading_offsets(const View& view, size_t rank) {
   check_memory(element_count(std::span(view.shape).first(rank)),
                8 * sizeof(int64_t));  // Callers keep a few such lists.

@@ -52,6 +52,9 @@ Ints channels_last(size_t rank);
 Ints with_innermost(Ints order, const Ints& inner);
 Ints strides_in_order(const Shape& shape, std::span<const int64_t> order);
 
+/// The stride between rows of `channels` that puts a dense `layout`'s elements at their places in `to`.
+std::optional<int64_t> row_stride_into(const View& layout, int64_t channels, const View& to);
+
 /// The offset of each element of the first `rank` axes, in row-major order.
 Ints leading_offsets(const View& view, size_t rank);
 

@@ -172,6 +172,29 @@ void Forest::check_for_cycles() const {
   if (removed.size() != branches_.size()) fail("the nodes of a tree form a cycle");
 }
 
+std::array<std::span<const Forest::Vote>, Forest::kWalks> Forest::walk(size_t first, const double* features) const {
+  std::array<Link, kWalks> links;
+  Link all = -1;
+  for (size_t i = 0; i < kWalks; ++i) all &= links[i] = roots_[std::min(first + i, size() - 1)];
+  while (all >= 0) {
+    all = -1;
+#pragma GCC unroll 8
+    for (Link& link : links) {
+      // A walk that has reached its leaf idles on the first branch.
+      const Link at_leaf = link >> 31;
+      const Branch& branch = branches_[link & ~at_leaf];
+      const double x = features[branch.feature];
+      const int outcome = int{x <= branch.threshold} + 2 * int{x >= branch.threshold};
+      const bool taken = branch.set != 0 && outcome != 0 ? is_member(branch, x) : (branch.outcomes >> outcome) & 1;
+      all &= link = (link & at_leaf) | (branch.next[taken] & ~at_leaf);
+    }
+  }
+  std::array<std::span<const Vote>, kWalks> votes;
+  for (size_t i = 0; i < std::min(kWalks, size() - first); ++i)
+    votes[i] = {votes_.data() + vote_starts_[~links[i]], votes_.data() + vote_starts_[~links[i] + 1]};
+  return votes;
+}
+
 bool Forest::is_member(const Branch& branch, double x) const {
   const std::vector<double>& set = sets_[branch.set - 1];
   return std::binary_search(set.begin(), set.end(), x);

@@ -29,18 +29,11 @@ class Forest {
   int64_t feature_count() const { return feature_count_; }
   std::span<const Vote> all_votes() const { return votes_; }
 
-  /// The votes of the leaf that `features` reach in one tree.
-  std::span<const Vote> walk(size_t tree, const double* features) const {
-    Link link = roots_[tree];
-    while (link >= 0) {
-      const Branch& branch = branches_[link];
-      const double x = features[branch.feature];
-      const int outcome = int{x <= branch.threshold} + 2 * int{x >= branch.threshold};
-      const bool taken = branch.set != 0 && outcome != 0 ? is_member(branch, x) : (branch.outcomes >> outcome) & 1;
-      link = branch.next[taken];
-    }
-    return {votes_.data() + vote_starts_[~link], votes_.data() + vote_starts_[~link + 1]};
-  }
+  static constexpr size_t kWalks = 8;
+
+  /// The votes of the leaves that `features` reach in up to `kWalks` trees from `first` on. The walks go in step and
+  /// without jumps, so that one's loads overlap the others'.
+  std::array<std::span<const Vote>, kWalks> walk(size_t first, const double* features) const;
 
  private:
   /// The index of a branch, or the complement of that of a leaf.

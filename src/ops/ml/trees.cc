@@ -34,18 +34,20 @@ class Trees : public Predictor {
   /// Combines the trees' votes, and returns which scores had any.
   std::vector<uint8_t> collect_votes(const Batch& batch) const {
     std::vector<uint8_t> voted(batch.scores.size());
-    for (size_t tree = 0; tree < forest_.size(); ++tree) {
-      if (tree % 64 == 63) check_cancelled();
+    for (size_t tree = 0; tree < forest_.size(); tree += Forest::kWalks) {
+      if (tree % 64 == 56) check_cancelled();
       for (size_t row = 0; row < batch.size(); ++row) {
-        for (const auto& [target, weight] : forest_.walk(tree, batch.features_of(row).data())) {
-          const size_t i = row * batch.score_count + target;
-          double& score = batch.scores[i];
-          if (aggregate_ <= Aggregate::kSum) {
-            score += weight;
-          } else if (voted[i] == 0 || (aggregate_ == Aggregate::kMin ? weight < score : weight > score)) {
-            score = weight;
+        for (const auto& leaf : forest_.walk(tree, batch.features_of(row).data())) {
+          for (const auto& [target, weight] : leaf) {
+            const size_t i = row * batch.score_count + target;
+            double& score = batch.scores[i];
+            if (aggregate_ <= Aggregate::kSum) {
+              score += weight;
+            } else if (voted[i] == 0 || (aggregate_ == Aggregate::kMin ? weight < score : weight > score)) {
+              score = weight;
+            }
+            voted[i] = 1;
           }
-          voted[i] = 1;
         }
       }
     }

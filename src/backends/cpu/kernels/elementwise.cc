@@ -208,6 +208,48 @@ void apply_to_integers(Op op, DType dtype, const void* a, const void* b, void* o
   (dtype == DType::kI32 ? apply_to<int32_t> : apply_to<int64_t>)(op, a, b, out, count);
 }
 
+template <typename From, typename To>
+void convert_as(const void* from, void* to, int64_t count) {
+  const auto* values = static_cast<const From*>(from);
+  map_pairs(values, values, to, count, [](From x, From) STROP_LAMBDA { return static_cast<To>(x); });
+}
+
+#if HWY_TARGET <= HWY_AVX2
+// Only with these instructions does Highway round to nearest and keep infinities.
+template <bool kWidens>
+void convert_halves(const void* from, void* to, int64_t count) {
+  const hn::Rebind<hwy::float16_t, F32> halves;
+  for_each_vector(count, [&](int64_t i, auto access) STROP_LAMBDA {
+    hwy::float16_t lanes[kLanes] = {};
+    const size_t bytes = std::is_same_v<decltype(access), Whole> ? sizeof lanes : 2 * (count - i);
+    if constexpr (kWidens) {
+      std::memcpy(lanes, static_cast<const hwy::float16_t*>(from) + i, bytes);
+      access.store(hn::PromoteTo(F32(), hn::LoadU(halves, lanes)), static_cast<float*>(to) + i);
+    } else {
+      hn::StoreU(hn::DemoteTo(halves, access.load(static_cast<const float*>(from) + i)), halves, lanes);
+      std::memcpy(static_cast<hwy::float16_t*>(to) + i, lanes, bytes);
+    }
+  });
+}
+#endif
+
+Conversion conversion(DType from, DType to) {
+  using enum DType;
+  const auto is = [=](DType a, DType b) { return from == a && to == b; };
+#if HWY_TARGET <= HWY_AVX2
+  if (is(kF16, kF32)) return convert_halves<true>;
+  if (is(kF32, kF16)) return convert_halves<false>;
+#endif
+  if (is(kI64, kF32)) return convert_as<int64_t, float>;
+  if (is(kI64, kI32)) return convert_as<int64_t, int32_t>;
+  if (is(kI32, kI64)) return convert_as<int32_t, int64_t>;
+  if (is(kBool, kI64)) return convert_as<uint8_t, int64_t>;
+  if (is(kBool, kI32)) return convert_as<uint8_t, int32_t>;
+  if (is(kF32, kF64)) return convert_as<float, double>;
+  if (is(kF64, kF32)) return convert_as<double, float>;
+  return nullptr;
+}
+
 void lstm_cell(const float* x, const float* recurrent, float* cell, float* hidden, int64_t size) {
   for_each_vector(size, [=](int64_t i, auto access) STROP_LAMBDA {
     const auto gate = [&](int64_t index) STROP_LAMBDA {
@@ -232,6 +274,7 @@ void fill_elementwise(Kernels& kernels) {
   kernels.apply = apply;
   kernels.apply_to_integers = apply_to_integers;
   kernels.finish = finish;
+  kernels.conversion = conversion;
   kernels.load = load;
   kernels.store = store;
 }

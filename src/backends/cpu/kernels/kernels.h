@@ -213,6 +213,8 @@ struct Moments {
   float variance;
 };
 
+using Conversion = void (*)(const void* from, void* to, int64_t count);
+
 struct Kernels {
   const char* name;
   int lanes;
@@ -245,6 +247,9 @@ struct Kernels {
   /// Between f32 and bool or the integers of up to 32 bits. `store` takes values that the type can hold.
   void (*load)(DType dtype, const std::byte* from, float* to, int64_t count);
   void (*store)(DType dtype, const float* from, std::byte* to, int64_t count);
+
+  /// Null for all but the common pairs of types.
+  Conversion (*conversion)(DType from, DType to);
 
   /// It may overwrite `sums`.
   void (*rescale)(const Rescaling& rescaling, float* sums, int64_t stride, int64_t rows, int64_t columns);

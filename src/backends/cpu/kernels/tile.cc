@@ -71,6 +71,24 @@ HWY_INLINE Vec widen_bytes(Vec v, bool odd) {
 #endif
 }
 
+/// Hides where a pointer came from. GCC would otherwise keep every address of the tile through the inner loop, and
+/// spill the row pointers for them.
+template <typename T>
+HWY_INLINE T* opaque(T* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
+}
+
+template <int kVectors, int kRows>
+HWY_INLINE void prefetch_rows(const float* row, int64_t stride) {
+  STROP_UNROLL
+  for (int i = 0; i < kRows; ++i, row += stride) {
+    row = opaque(row);
+    STROP_UNROLL
+    for (int j = 0; j < kVectors; ++j) __builtin_prefetch(row + j * kLanes);
+  }
+}
+
 template <Step kStep, int kVectors, int kRows>
 void tile(const Tile& t) {
   const bool scaled = (kStep == Step::kPairs || kStep == Step::kPairsInOne) && t.scaled;
@@ -88,7 +106,8 @@ void tile(const Tile& t) {
   };
 
   if (t.accumulate) {
-    for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA { sum = load(t.c + i * t.c_stride, j); });
+    const Tile& start = *opaque(&t);
+    for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA { sum = load(start.c + i * start.c_stride, j); });
   } else if (t.epilogue.bias != nullptr) {
     for_each_sum([&](int, int j, Vec& sum) STROP_LAMBDA { sum = load(t.epilogue.bias, j); });
   } else {
@@ -96,11 +115,8 @@ void tile(const Tile& t) {
   }
 
   // What the end of the tile writes and reads has the whole sum's time to arrive.
-  for_each_sum([&](int i, int j, Vec&) STROP_LAMBDA { __builtin_prefetch(t.c + i * t.c_stride + j * kLanes, 1); });
-  if (const float* residual = t.epilogue.residual) {
-    for_each_sum([&](int i, int j, Vec&)
-                     STROP_LAMBDA { __builtin_prefetch(residual + i * t.epilogue.residual_stride + j * kLanes); });
-  }
+  prefetch_rows<kVectors, kRows>(t.c, t.c_stride);
+  if (t.epilogue.residual != nullptr) prefetch_rows<kVectors, kRows>(t.epilogue.residual, t.epilogue.residual_stride);
 
   const float* b = t.b;
   uintptr_t prefetch = t.prefetch;
@@ -122,8 +138,10 @@ void tile(const Tile& t) {
     // Where rows lie end to end, the next tile's follow this one's. They are too short for the hardware to find.
     const auto next_rows = reinterpret_cast<uintptr_t>(a[kRows - 1] + depth);
     for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes, prefetch += prefetch_step) {
-      __builtin_prefetch(reinterpret_cast<const void*>(next_rows + k * kRows * sizeof(float)));
-      __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
+      if constexpr (kVectors > 1) {  // A narrower tile has no load to spare.
+        __builtin_prefetch(reinterpret_cast<const void*>(next_rows + k * kRows * sizeof(float)));
+        __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
+      }
       STROP_UNROLL
       for (int half = 0; half < (kStep == Step::kBytes ? 2 : 1); ++half) {
         Vec weights[kVectors];
@@ -148,21 +166,22 @@ void tile(const Tile& t) {
     }
   }
 
-  const InRegisters quick(t.epilogue);
-  if (t.last && quick.complete) {
-    if (const float* residual = t.epilogue.residual) {
+  const Tile& end = *opaque(&t);
+  const InRegisters quick(end.epilogue);
+  if (end.last && quick.complete) {
+    if (const float* residual = end.epilogue.residual) {
       for_each_sum([&](int i, int j, Vec& sum)
-                       STROP_LAMBDA { sum = sum + load(residual + i * t.epilogue.residual_stride, j); });
+                       STROP_LAMBDA { sum = sum + load(residual + i * end.epilogue.residual_stride, j); });
     }
     if (quick.clamps) for_each_sum([&](int, int, Vec& sum) STROP_LAMBDA { sum = clamp(sum, quick.low, quick.high); });
   }
-  float* const c = t.c;
-  const int64_t c_stride = t.c_stride;
+  float* const c = end.c;
+  const int64_t c_stride = end.c_stride;
   for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA {
     float* to = c + i * c_stride + j * kLanes;
     j + 1 < kVectors ? Whole().store(sum, to) : tail.store(sum, to);
   });
-  if (t.last && !quick.complete) finish(t.epilogue, c, c_stride, kRows, t.columns);
+  if (end.last && !quick.complete) finish(end.epilogue, c, c_stride, kRows, end.columns);
 }
 
 template <int kColumns>

@@ -57,12 +57,61 @@ RightOperand narrowed(Weights& store, const float* packed, MatrixLayout layout, 
           .arithmetic = arithmetic};
 }
 
+/// A pointwise convolution of an image times a gate for each channel, as after squeeze-and-excite. Where the weights
+/// are much smaller than the image, they take the gates instead.
+bool lower_gated(Planner& p, Convolution conv, const RightOperand& weights) {
+  const Shape shape = p.shape(p.input(0));
+  const int64_t pixels = element_count(conv.window.output);
+  const Expr product = p.unstored(p.input(0));
+  if (!product || product->operands.size() != 1 || product->operands[0]->function.op != Op::kMul ||
+      weights.packed == nullptr || weights.arithmetic != Arithmetic::kF32 || !is_pointwise(conv) ||
+      pixels < 3 * conv.outputs) {
+    return false;
+  }
+  Expr image = product->operands[0]->operands[0];
+  Expr gate = product->operands[0]->operands[1];
+  if (image->view.shape != shape) std::swap(image, gate);
+  Shape gate_shape(shape.size(), 1);
+  std::copy_n(shape.begin(), 2, gate_shape.begin());
+  if (!image->operands.empty() || !gate->operands.empty() || image->view.shape != shape ||
+      gate->view.shape != gate_shape)
+    return false;
+
+  const Panels panels(p.kernels(), conv.outputs);
+  const int64_t channels = shape[1];
+  const View gates = p.arranged(gate->view, row_major(shape.size()));
+  const View gated = p.allocate(DType::kF32, {shape[0], channels * panels.padded_columns()}, row_major(2));
+  const uint32_t buffers[] = {gates.buffer, gated.buffer};
+  KernelInfo info = *product->info;
+  info.kernel = "gate-weights";
+  p.emit(std::move(info), buffers, [=, packed = weights.packed](const Frame& frame) {
+    float* to = frame.at(gated.address());
+    for (int64_t sample = 0; sample < shape[0]; ++sample) {
+      const float* from = packed;
+      for (int64_t panel = 0; panel < panels.count(); ++panel) {
+        const int64_t width = panels.width(panel);
+        for (int64_t c = 0; c < channels; ++c, from += width, to += width)
+          frame.kernels.normalise(from, 0, frame.at(gates.address())[sample * channels + c], nullptr, nullptr, to,
+                                  width);
+      }
+    }
+  });
+  const Ints order = channels_last(shape.size());
+  Products products{.rows = pixels, .depth = channels, .columns = conv.outputs, .b = {.temporary = gated.address()}};
+  take_rows(p, products, image->view, order);
+  for (int64_t sample = 1; sample < shape[0]; ++sample)
+    products.items.push_back({sample * pixels * products.a_stride, sample * gated.strides[0], sample * pixels, 0});
+  defer_products(p, std::move(products), order, "convolution", conv.bias);
+  return true;
+}
+
 bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand weights) {
   const Shape shape = p.shape(p.input(1));
   if (!is_supported(shape, op.groups) || !p.is_float(p.input(1))) return false;
   Convolution conv{{}, op.window(p.shape(p.input(0)), shape), shape[0], bias_of(p, 2)};
   const Ints order = channels_last(shape.size());
   if (is_depthwise(shape, op.groups) && lower_expanding_depthwise(p, conv, p.view(p.input(1)))) return true;
+  if (op.groups == 1 && lower_gated(p, conv, weights)) return true;
   conv.x = p.view(p.input(0));
   if (is_depthwise(shape, op.groups)) {
     conv.x = one_channel_each(p, conv);

@@ -45,18 +45,25 @@ bool fuse_bias(Planner& p, Destination& to, const View& addend) {
   return true;
 }
 
+bool take_residual(Destination& to, const View& layout, const View& residual) {
+  const std::optional<int64_t> stride = row_stride_into(layout, to.channels, residual);
+  if (!stride) return false;
+  to.residual = residual.address();
+  to.residual_stride = *stride;
+  return true;
+}
+
 /// A residual that is yet to be dequantised is read as codes.
 bool fuse_coded_residual(Planner& p, Producer& producer, const View& layout, const Value* residual) {
   const Node* source = residual->producer();
-  if (!producer.can_rescale || !p.is_expression(residual) || source->as<DequantizeLinear>() == nullptr) return false;
+  if (!producer.can_rescale || !p.unstored(residual) || source->as<DequantizeLinear>() == nullptr) return false;
   const std::optional<Grid> grid = grid_of(p, *source);
-  if (!grid || p.is_expression(source->input(0))) return false;
+  if (!grid || p.unstored(source->input(0))) return false;
   const View codes = p.stored(source->input(0)).broadcast_to(layout.shape);
-  if (!codes.has_layout_of(layout)) return false;
   Destination& to = producer.destination;
+  if (!take_residual(to, layout, codes)) return false;
   if (!to.rescaling) to.rescaling.emplace();
   to.rescaling->residual_grid = grid;
-  to.residual = codes.address();
   absorb(producer.info, {.origins = source->origins});
   return true;
 }
@@ -97,8 +104,7 @@ bool fuse_addition(Planner& p, size_t product, size_t other) {
     const View addend = p.view(p.input(other)).broadcast_to(layout.shape);
     if (is_linear(to) && varies_by_channel(addend, layout, to.channels, 1) && fuse_bias(p, to, addend))
       return p.fuse(producer, layout);
-    if (!addend.has_layout_of(layout) || layout.dtype != DType::kF32) return false;
-    to.residual = addend.address();
+    if (layout.dtype != DType::kF32 || !take_residual(to, layout, addend)) return false;
   }
   to.residual_last = to.activation.op != Op::kCopy;
   return p.fuse(producer, layout);

@@ -77,14 +77,13 @@ bool lower_concat(Planner& p, const Concat& op) {
   const auto parts = p.node().inputs();
   const Value* largest = *std::max_element(
       parts.begin(), parts.end(), [&](const Value* a, const Value* b) { return p.shape(a)[axis] < p.shape(b)[axis]; });
-  if (p.shape(largest) == shape) {
+  if (p.shape(largest) == shape && !p.home(p.output())) {
     p.define(p.output(), p.stored(largest));
     return true;
   }
   // Parts one element thick do not say where the axis belongs, and a result of the region has to be row-major.
   const bool is_free = p.shape(largest)[axis] > 1 && !p.leaves_region(p.output());
-  const View joined = p.allocate(working_type(p.fact(p.output()).dtype), shape,
-                                 is_free ? p.natural_order(largest) : row_major(shape.size()));
+  const View joined = p.allocate_rows(p.output(), is_free ? p.natural_order(largest) : row_major(shape.size()));
   int64_t start = 0;
   for (const Value* part : parts) {
     const int64_t size = p.shape(part)[axis];

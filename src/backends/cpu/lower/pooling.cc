@@ -40,7 +40,7 @@ struct Pooling {
           rows[count] = table[tap * kBlockPixels + pixel - block.begin];
           count += rows[count] != nullptr ? 1 : 0;
         }
-        float* out = frame.at(output) + pixel * channels;
+        auto* out = reinterpret_cast<float*>(frame.at<std::byte>(output) + pixel * output_pitch);
         if (of_codes) {
           frame.kernels.max_of_codes(reinterpret_cast<const uint8_t* const*>(rows), count,
                                      reinterpret_cast<uint8_t*>(out), 4 * channels);
@@ -65,6 +65,8 @@ struct Pooling {
   Patches patches;
   Address input;
   Address output;
+  /// In bytes.
+  int64_t output_pitch;
   int64_t channels;
   std::vector<std::vector<float>> counts;
   Address scratch;
@@ -88,11 +90,12 @@ bool lower_pool(Planner& p, const Pool& op) {
   }
   const Ints order = channels_last(shape.size());
   const View x = of_codes ? as_words(p, p.view(p.input(0)), order) : p.in_rows(p.view(p.input(0)), order);
-  const View out = p.allocate(of_codes ? DType::kU8 : DType::kF32, p.shape(p.output()), order);
+  const View out = p.allocate_rows(p.output(), order);
   Pooling pooling{op.kind == Pool::Kind::kMax ? Fold::kMax : Fold::kSum,
                   Patches(x, window),
                   x.address(),
                   out.address(),
+                  *out.row_stride(order) * static_cast<int64_t>(size_of(out.dtype)),
                   x.shape[1],
                   std::move(counts),
                   {},

@@ -71,7 +71,7 @@ bool lower_quantize(Planner& p, const QuantizeLinear& op) {
   if (x.dtype != DType::kF32 || !is_narrow_integer(dtype) || !divides_in_f32 || !has_simple_scales(p, op)) return false;
   if (const std::optional<Grid> grid = grid_of(p, p.node())) {
     if (fuse_quantization(p, *grid)) return true;
-    if (!p.is_expression(p.input(0))) {
+    if (!p.unstored(p.input(0))) {
       map_to_bytes(p, "quantize", 0.25, {}, [grid](const Frame& frame, const void* from, uint8_t* to, int64_t count) {
         frame.kernels.quantize(static_cast<const float*>(from), count, *grid, to);
       });
