@@ -25,12 +25,13 @@ endif()
 
 # The engine, and the jobs that stand on it.
 file(GLOB_RECURSE job_sources CONFIGURE_DEPENDS src/engines/*.cc src/verify/*.cc src/measure/*.cc src/optimize/*.cc
-     src/blackbox/*.cc src/report/*.cc)
+     src/blackbox/*.cc src/report/*.cc src/targets/*.cc src/split/*.cc)
 add_library(strop_core STATIC ${job_sources})
 target_link_libraries(strop_core PUBLIC strop_engine)
 include(cmake/python_worker.cmake)
 include(cmake/report_page.cmake)
 include(cmake/plugins.cmake)
+include(cmake/shipped_targets.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 include(cmake/program.cmake)

@@ -3,6 +3,7 @@
 CACHE := $(abspath $(or $(STROP_CACHE),$(HOME)/.cache/strop))
 VENV := $(CACHE)/venv
 BENCH_VENV := $(CACHE)/bench-venv
+RKNN_VENV := $(CACHE)/rknn-venv
 BENCH_PYTHON := PYTHONPATH="$(CURDIR)/build/python" $(BENCH_VENV)/bin/python
 JOBS := $(shell nproc)
 
@@ -16,7 +17,7 @@ CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src python tests fuzz bench -name '*.cc' -o -name '*.h')
 
 .PHONY: help demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
-	check-reports bench-profiling bench-black-box build configure configure-asan packages venv bench-venv
+	check-reports check-rknn bench-profiling bench-black-box build configure configure-asan packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
 
@@ -81,6 +82,12 @@ check-tsan: packages ## Run the session's tests under ThreadSanitizer
 
 check-models: build bench-venv ## Check real models against ONNX Runtime
 	$(BENCH_PYTHON) -m pytest tests/models
+
+check-rknn: build bench-venv ## Check the rk3588 target against Rockchip's compiler
+	python3 -m venv $(RKNN_VENV)
+	$(RKNN_VENV)/bin/pip install -q --no-deps -r bench/requirements-rknn.txt
+	echo $(BENCH_VENV)/lib/*/site-packages > "$$(echo $(RKNN_VENV)/lib/*/site-packages)/torch.pth"
+	STROP_RKNN_PYTHON=$(RKNN_VENV)/bin/python $(BENCH_PYTHON) -m pytest tests/models/test_rk3588.py
 
 check-reports: build ## Open the HTML reports in Chromium
 	@tools/apt-install chromium fonts-wqy-microhei

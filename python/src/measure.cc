@@ -9,7 +9,6 @@
 #include "measure/inspect.h"
 #include "measure/profile.h"
 #include "measure/run.h"
-#include "verify/probe.h"
 
 namespace strop::python {
 namespace {
@@ -63,10 +62,8 @@ class BoundWorkload {
   nb::dict run(const nb::list& tensors) const {
     std::vector<std::string> names;
     for (const nb::handle name : tensors) names.push_back(from_str(name));
-    Workload workload = workload_;
-    workload.model = with_outputs(workload.model, std::move(names));
     RunReport report;
-    run_interruptibly([&] { report = strop::run(workload); });
+    run_interruptibly([&] { report = strop::run(workload_, names); });
     nb::dict outputs;
     for (NamedTensor& output : report.outputs) outputs[to_str(output.name)] = to_python(std::move(output.tensor));
     return outputs;
@@ -111,11 +108,12 @@ nb::str compare_engines(const BoundWorkload& workload, const nb::list& engines, 
   return workload.compare({.warmup_seconds = warmup, .seconds = seconds, .runs = runs}, options);
 }
 
-nb::str inspect_model(nb::handle model, nb::handle shapes, nb::handle dims) {
+nb::str inspect_model(nb::handle model, nb::handle shapes, nb::handle dims, nb::handle target) {
+  const std::optional<Target> described = target.is_none() ? std::nullopt : std::optional(load_target(to_path(target)));
   const ModelSource source = to_source(model);
   const SizeOptions sizes = to_sizes(shapes, dims);
   std::string json;
-  run_interruptibly([&] { json = to_json(inspect(source, sizes)); });
+  run_interruptibly([&] { json = to_json(inspect(source, sizes, described)); });
   return to_str(json);
 }
 
@@ -144,7 +142,7 @@ void bind_measure(nb::module_& module) {
       .def("bench", &BoundWorkload::bench)
       .def("profile", &BoundWorkload::profile, "warmup"_a, "seconds"_a, "runs"_a, "engine"_a, "baseline"_a.none(),
            "overhead"_a, "trace"_a.none(), "black_box"_a, "budget"_a, "compiles"_a);
-  module.def("inspect", inspect_model, "model"_a, "shapes"_a.none(), "dims"_a.none());
+  module.def("inspect", inspect_model, "model"_a, "shapes"_a.none(), "dims"_a.none(), "target"_a.none());
   module.def("compare", compare_engines, "workload"_a, "engines"_a, "aim"_a, "max_error"_a.none(), "timeout"_a,
              "warmup"_a, "seconds"_a, "runs"_a);
   module.def("check_worker", check_engine, "engine"_a, "model"_a.none(), "device"_a, "precision"_a, "threads"_a.none(),

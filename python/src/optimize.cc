@@ -5,6 +5,8 @@
 #include "inputs.h"
 #include "io/onnx.h"
 #include "ops/operator.h"
+#include "split/split.h"
+#include "targets/lowering.h"
 #include "verify/report.h"
 
 namespace strop::python {
@@ -89,6 +91,10 @@ class BoundCheck {
     if (const nb::object dtype = settings["dtype"]; !dtype.is_none()) {
       options.float_type = parse_float_type(from_str(dtype));
     }
+    if (const nb::object target = settings["target"]; !target.is_none()) options.target = load_target(to_path(target));
+    if (const nb::object engine = settings["engine"]; !engine.is_none()) {
+      options.engine = EngineChoice::parse(from_str(engine));
+    }
     return options;
   }
 
@@ -97,12 +103,30 @@ class BoundCheck {
   CheckOptions check_;
 };
 
-nb::list rules() {
+nb::list rules(bool for_targets) {
   nb::list list;
-  for (const RuleInfo& rule : list_rules()) {
+  for (const RuleInfo& rule : for_targets ? list_lowering_rules() : list_rules()) {
     list.append(nb::make_tuple(to_str(rule.name), to_str(name_of(rule.level)), to_str(rule.description)));
   }
   return list;
+}
+
+nb::tuple split_model(nb::handle model, nb::handle folder, nb::handle at, nb::handle memory_limit, nb::handle target,
+                      nb::handle shapes, nb::handle dims) {
+  SplitOptions options{.at = to_names(at), .sizes = to_sizes(shapes, dims)};
+  if (!memory_limit.is_none()) options.memory_limit = parse_bytes(from_str(memory_limit));
+  if (!target.is_none()) options.target = load_target(to_path(target));
+  const std::function<Model()> read = model_reader(model);
+  const std::string path = to_path(folder);
+  SplitReport report;
+  run_interruptibly([&] { report = split(read(), path, options); });
+  return nb::make_tuple(to_str(to_json(report)), to_str(to_text(report)));
+}
+
+nb::dict targets() {
+  nb::dict texts;
+  for (const auto& [name, text] : shipped_targets()) texts[to_str(name)] = to_str(text);
+  return texts;
 }
 
 }  // namespace
@@ -115,7 +139,10 @@ void bind_optimize(nb::module_& module) {
            "threads"_a.none())
       .def("verify", &BoundCheck::verify, "candidate"_a.none(), "device"_a, "precision"_a, "engine"_a = "strop")
       .def("optimize", &BoundCheck::optimize, "output"_a.none(), "settings"_a);
-  module.def("rules", rules);
+  module.def("rules", rules, "for_targets"_a = false);
+  module.def("split", split_model, "model"_a, "folder"_a, "at"_a, "memory_limit"_a.none(), "target"_a.none(),
+             "shapes"_a.none(), "dims"_a.none());
+  module.def("targets", targets);
   module.attr("NEWEST_OPSET") = kNewestOpset;
 }
 

@@ -6,6 +6,7 @@ from strop._engines import compare
 from strop._measure import inspect, peak_flops, profile, run, write_html
 from strop._optimize import CheckFailed, list_rules, optimize, verify
 from strop._plugins import TensorType, check_worker, load_plugin, register_operator
+from strop._targets import list_targets, split
 from strop.scopes import Recorder
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "compare",
     "inspect",
     "list_rules",
+    "list_targets",
     "load_plugin",
     "optimize",
     "peak_flops",
@@ -28,6 +30,7 @@ __all__ = [
     "register_operator",
     "run",
     "set_log_level",
+    "split",
     "verify",
     "write_html",
 ]

@@ -51,15 +51,19 @@ def inspect(
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
+    target: FilePath | None = None,
 ) -> Report:
-    """A model's interface, operators, weights, and FLOPs at the given sizes. The model need not be able to run."""
-    return _parse(_core.inspect(model, shapes, dims))
+    """A model's interface, operators, weights, and FLOPs at the given sizes. The model need not be able to run.
+
+    With a target's name or file, the report's `target` says what that rejects or leaves to the host, and why.
+    """
+    return _parse(_core.inspect(model, shapes, dims, target))
 
 
 def run(
     model: FilePath | bytes, inputs: Inputs = None, *, outputs: Sequence[str] = (), **options: Unpack[Options]
 ) -> dict[str, Any]:
-    """Runs a model once, and returns its outputs by name.
+    """Runs a model, or the folder that `split` made, once, and returns its outputs by name.
 
     `inputs` maps names to arrays or `Path`s, or is the path of a `.npz` or a data set. Any left out are generated.
     `outputs` names tensors, which may be intermediate ones, to return in place of the model's outputs.

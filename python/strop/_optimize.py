@@ -25,9 +25,9 @@ class Rule(NamedTuple):
     description: str
 
 
-def list_rules() -> list[Rule]:
-    """Every name that `optimize` can skip, with the lowest level that runs it."""
-    return [Rule(*rule) for rule in _core.rules()]
+def list_rules(*, for_targets: bool = False) -> list[Rule]:
+    """The names that `optimize` can skip, with the lowest level that runs each: the usual ones, or a target's."""
+    return [Rule(*rule) for rule in _core.rules(for_targets)]
 
 
 def optimize(
@@ -39,6 +39,8 @@ def optimize(
     size_threshold: int | None = None,
     keep_weights: bool = False,
     opset: int | None = None,
+    target: FilePath | None = None,
+    engine: str | None = None,
     dtype: str | None = None,
     shapes: Shapes = None,
     dims: Dims = None,
@@ -69,6 +71,8 @@ def optimize(
         "size_threshold": size_threshold,
         "keep_weights": bool(keep_weights),
         "opset": opset or 0,
+        "target": target,
+        "engine": engine,
         "dtype": dtype,
         "shapes": shapes,
         "dims": dims,
@@ -85,6 +89,8 @@ def optimize(
         raise CheckFailed(f"the answers changed and no rule is at fault\n{text}")
     for warning in report["warnings"]:
         warnings.warn(warning, stacklevel=2)
+    if target is not None and not report["target"]["accepted"]:
+        warnings.warn(f"The target {report['target']['name']} still refuses the model.", stacklevel=2)
     if output is None:
         report["model"] = result
     return report

@@ -11,6 +11,8 @@ std::unique_ptr<Command> optimize_command();
 std::unique_ptr<Command> verify_command();
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> inspect_command();
+std::unique_ptr<Command> split_command();
+std::unique_ptr<Command> targets_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> profile_command();
 std::unique_ptr<Command> compare_command();

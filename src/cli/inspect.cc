@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/target_option.h"
 
 namespace strop::cli {
 namespace {
@@ -10,20 +11,23 @@ class InspectCommand : public Command {
  public:
   InspectCommand()
       : Command("inspect", "Show a model's interface, operators, FLOPs and weights",
-                {"strop inspect model.onnx", "strop inspect model.onnx --dim batch=8 --json -"}) {
+                {"strop inspect model.onnx", "strop inspect model.onnx --dim batch=8 --json -",
+                 "strop inspect model.onnx --target rk3588"}) {
     add_model_argument(*this, model_);
     add_size_options(*this, sizes_);
+    add_target_option(*this, target_, "Also show what this target rejects, or leaves to the host");
   }
 
   ExitStatus run() override {
-    const InspectReport report = inspect(model_, sizes_);
+    const InspectReport report = inspect(model_, sizes_, target_);
     results_.write(to_text(report), to_json(report));
-    return ExitStatus::kDone;
+    return report.placement && !report.placement->is_accepted() ? ExitStatus::kCheckFailed : ExitStatus::kDone;
   }
 
  private:
   ModelSource model_;
   SizeOptions sizes_;
+  std::optional<Target> target_;
   Results results_{*this};
 };
 

@@ -4,7 +4,9 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/target_option.h"
 #include "io/onnx.h"
+#include "targets/lowering.h"
 
 namespace strop::cli {
 namespace {
@@ -25,6 +27,9 @@ void print_rules() {
   for (const RuleInfo& rule : list_rules()) {
     table.add_row({std::string(rule.name), std::string(name_of(rule.level)), std::string(rule.description)});
   }
+  for (const RuleInfo& rule : list_lowering_rules()) {
+    table.add_row({std::string(rule.name), "--target", std::string(rule.description)});
+  }
   fmt::print("{}", table.str(""));
 }
 
@@ -34,7 +39,7 @@ class OptimizeCommand : public Command {
       : Command("optimize", "Write a smaller, plain ONNX model, and check that its answers are unchanged",
                 {"strop optimize model.onnx slim.onnx", "strop optimize model.onnx slim.onnx --dim batch=1 --opset 20",
                  "strop optimize model.onnx backbone.onnx --outputs features --dtype fp16",
-                 "strop optimize --list-rules"}) {
+                 "strop optimize model.onnx npu.onnx --target rk3588 --dim batch=1", "strop optimize --list-rules"}) {
     option("IN", "", "The model", into(in_));
     option("OUT", "", "Where to write the result, which may be IN [nowhere: only report]", into(out_));
     add_rewrite_options();
@@ -47,7 +52,8 @@ class OptimizeCommand : public Command {
     repeated("--check-dim", "NAME=N", "As --dim, but only for the check",
              [&sizes](const std::string& text) { sizes.add_dim(text); });
     add_check_options(*this, options_.check);
-    option("--threads", "N", "Threads for the check [every available core]", into(options_.check.threads, 1));
+    option("--threads", "N", "Threads for the check and for --engine [every available core]",
+           into(options_.check.threads, 1));
   }
 
   ExitStatus run() override {
@@ -67,7 +73,7 @@ class OptimizeCommand : public Command {
       write_model(model, out_, write_);
     }
     results_.write(to_text(report), to_json(report));
-    if (report.failed()) return ExitStatus::kCheckFailed;
+    if (report.failed() || (report.placement && !report.placement->is_accepted())) return ExitStatus::kCheckFailed;
     const bool is_inconclusive = report.check && report.check->verdict == Verdict::kInconclusive;
     return is_inconclusive ? ExitStatus::kInconclusive : ExitStatus::kDone;
   }
@@ -82,7 +88,10 @@ class OptimizeCommand : public Command {
     option("--size-threshold", "BYTES", fmt::format("How much folding one node may add [{}]", rules.growth_budget),
            into(rules.growth_budget));
     flag("--keep-weights", "Fold and change no initializer", options_.keep_weights);
-    option("--opset", "N", "Raise the model to this opset", into(options_.opset, 1));
+    option("--opset", "N", "Move the model to this opset [its own, or the target's nearest]", into(options_.opset, 1));
+    add_target_option(*this, options_.target, "Fit the model to this target");
+    option("--engine", "ENGINE", "Time other spellings on NAME[:PROVIDER][ via COMMAND], and keep the fastest",
+           [this](const std::string& text) { options_.engine = EngineChoice::parse(text); });
     option("--dtype", "TYPE", "Convert the model to fp16 or fp32",
            [this](const std::string& text) { options_.float_type = parse_float_type(text); });
   }

@@ -3,7 +3,6 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "io/tensor_files.h"
-#include "verify/probe.h"
 
 namespace strop::cli {
 namespace {
@@ -14,7 +13,7 @@ class RunCommand : public Command {
       : Command(
             "run", "Run a model once, and summarise or save its outputs",
             {"strop run model.onnx --input ids=ids.npy --input mask=mask.npy --save outputs.npz",
-             "strop run model.onnx --input test_data_set_0",
+             "strop run model.onnx --input test_data_set_0", "strop run pieces --input cat.jpg",
              "strop run resnet.onnx --input cat.jpg --image-mean 0.485,0.456,0.406 --image-std 0.229,0.224,0.225"}) {
     add_workload_options(*this, workload_);
     repeated("--output", "NAME", "Give this tensor, which may be an intermediate one, in place of the outputs",
@@ -23,8 +22,7 @@ class RunCommand : public Command {
   }
 
   ExitStatus run() override {
-    workload_.model = with_outputs(workload_.model, outputs_);
-    const RunReport report = strop::run(workload_);
+    const RunReport report = strop::run(workload_, outputs_);
     if (!save_path_.empty()) write_tensors(save_path_, report.outputs);
     results_.write(to_text(report), to_json(report));
     return ExitStatus::kDone;

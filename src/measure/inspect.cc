@@ -11,10 +11,6 @@
 namespace strop {
 namespace {
 
-std::string qualified_name(const Node& node) {
-  return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
-}
-
 /// What the file holds, before anything is rewritten.
 struct Census {
   std::map<std::string, OperatorCount> operators;
@@ -37,7 +33,7 @@ struct Census {
     for (const Port& port : graph.input_ports) add(port.default_value);
     for (const Value* constant : graph.constants()) add(constant->fact.value);
     for (const Node& node : graph.nodes()) {
-      const std::string name = qualified_name(node);
+      const std::string name = operator_name(node);
       ++operators.try_emplace(name, OperatorCount{name}).first->second.nodes;
       for (const uint32_t origin : node.origins) operator_of_origin[origin] = name;
       for (const Attribute& attribute : node.attributes) {
@@ -49,12 +45,12 @@ struct Census {
 
   /// The operator in the file that `node` does the work of, which is another where a function was inlined.
   OperatorCount& owner_of(const Node& node) {
-    std::string owner = qualified_name(node);
+    std::string owner = operator_name(node);
     for (const uint32_t origin : node.origins) {
       const auto found = operator_of_origin.find(origin);
       if (found == operator_of_origin.end()) continue;
       owner = found->second;
-      if (owner == qualified_name(node)) break;
+      if (owner == operator_name(node)) break;
     }
     return operators.try_emplace(owner, OperatorCount{owner}).first->second;
   }
@@ -79,20 +75,9 @@ std::vector<std::string> infer_leniently(Graph& graph, std::string& problem) {
   }
   std::set<std::string> unsupported;
   for (const Node* node : unsupported_nodes(graph)) {
-    if (!wrong.contains(node)) unsupported.insert(qualified_name(*node));
+    if (!wrong.contains(node)) unsupported.insert(operator_name(*node));
   }
   return {unsupported.begin(), unsupported.end()};
-}
-
-std::vector<AssumedSize> fix_every_size(Model& model, const SizeOptions& sizes) {
-  const Inputs inputs = make_inputs(model, {.sizes = sizes});
-  SizeOptions fixed;
-  for (size_t i = 0; i < inputs.tensors.size(); ++i) {
-    const Tensor& tensor = inputs.tensors[i];
-    if (tensor && !is_container(tensor.dtype())) fixed.shapes[model.graph->input_ports[i].name] = tensor.shape();
-  }
-  fix_input_shapes(model, fixed);
-  return inputs.assumed;
 }
 
 struct Work {
@@ -127,13 +112,14 @@ Work work_of(const Graph& graph) {
 
 }  // namespace
 
-InspectReport inspect(const ModelSource& source, const SizeOptions& sizes) {
+InspectReport inspect(const ModelSource& source, const SizeOptions& sizes, const std::optional<Target>& target) {
   Model model = source.read();
   InspectReport report{.model = source.name,
                        .ir_version = model.ir_version,
                        .opsets = model.opsets,
                        .inputs = model.graph->input_ports,
                        .outputs = model.graph->output_ports};
+  if (target) report.placement = place(model.clone(), *target, sizes);
   Census census;
   census.add(*model.graph);
 

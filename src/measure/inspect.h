@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "measure/workload.h"
+#include "targets/placement.h"
 
 namespace strop {
 
@@ -43,10 +44,13 @@ struct InspectReport {
   std::vector<std::string> unsupported;
   /// Why a `Session` would refuse the model, or why it cannot run at these sizes. Empty if nothing is wrong.
   std::string problem;
+  /// If a target was given.
+  std::optional<PlacementReport> placement;
 };
 
-/// Fails only on a file that cannot be read, or on `sizes` that the model's inputs forbid.
-InspectReport inspect(const ModelSource& source, const SizeOptions& sizes);
+/// Fails only on a file that cannot be read, or on `sizes` that the model's inputs forbid. With a
+/// target, it also fails on a model that is provably wrong.
+InspectReport inspect(const ModelSource& source, const SizeOptions& sizes, const std::optional<Target>& target = {});
 
 std::string to_text(const InspectReport& report);
 std::string to_json(const InspectReport& report);

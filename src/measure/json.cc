@@ -100,7 +100,8 @@ std::string to_json(const InspectReport& report) {
                {"matrix_flops", report.cost.matrix_flops},
                {"uncounted_nodes", report.uncounted_nodes},
                {"unsupported", report.unsupported},
-               {"problem", report.problem.empty() ? Json() : Json(report.problem)}});
+               {"problem", report.problem.empty() ? Json() : Json(report.problem)},
+               {"target", report.placement ? to_json_value(*report.placement) : Json()}});
   return dump(json);
 }
 

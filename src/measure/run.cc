@@ -4,6 +4,9 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "measure/engine.h"
+#include "split/pieces.h"
+#include "verify/probe.h"
 
 namespace strop {
 namespace {
@@ -35,15 +38,28 @@ std::vector<std::string> first_elements(const Tensor& tensor) {
   return texts;
 }
 
+RunReport run_split(const Workload& workload, const std::vector<std::string>& outputs) {
+  const Pieces pieces = read_pieces(workload.model.name);
+  Feed feed = make_feed(workload);
+  const int64_t start = now_ns();
+  RunReport report{.setup = feed.setup};
+  report.outputs =
+      run_pieces(pieces, std::move(feed.inputs), outputs.empty() ? pieces.outputs : outputs, workload.engine);
+  report.seconds = seconds_since(start);
+  return report;
+}
+
 }  // namespace
 
-RunReport run(const Workload& workload) {
+RunReport run(Workload workload, const std::vector<std::string>& outputs) {
+  if (is_split(workload.model.name)) return run_split(workload, outputs);
+  workload.model = with_outputs(workload.model, outputs);
   const LoadedWorkload loaded = load(workload);
   const int64_t start = now_ns();
-  std::vector<Tensor> outputs = loaded.session.run(loaded.inputs);
+  std::vector<Tensor> results = loaded.session.run(loaded.inputs);
   RunReport report{.setup = loaded.setup, .seconds = seconds_since(start)};
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    report.outputs.push_back({loaded.session.outputs()[i].name, std::move(outputs[i])});
+  for (size_t i = 0; i < results.size(); ++i) {
+    report.outputs.push_back({loaded.session.outputs()[i].name, std::move(results[i])});
   }
   return report;
 }

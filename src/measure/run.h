@@ -10,12 +10,13 @@ namespace strop {
 
 struct RunReport {
   Setup setup;
-  /// Of this one run, which includes making the plan.
+  /// Of this one run, which includes making the plan, and for a split model loading the pieces.
   double seconds = 0;
   std::vector<NamedTensor> outputs;
 };
 
-RunReport run(const Workload& workload);
+/// Gives the tensors `outputs`, if any are named, in place of the model's own. A split model runs piece by piece.
+RunReport run(Workload workload, const std::vector<std::string>& outputs = {});
 
 /// Over a tensor's finite elements.
 struct Range {

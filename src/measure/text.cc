@@ -128,7 +128,8 @@ std::string to_text(const InspectReport& report) {
   add_assumed(table, report.assumed);
   return table.str("") + ports_text("Inputs", report.inputs) + ports_text("Outputs", report.outputs) +
          operators_text(report) +
-         (report.problem.empty() ? "" : "\nCannot run: " + printable_lines(report.problem) + "\n");
+         (report.problem.empty() ? "" : "\nCannot run: " + printable_lines(report.problem) + "\n") +
+         (report.placement ? "\n" + to_text(*report.placement) : "");
 }
 
 }  // namespace strop

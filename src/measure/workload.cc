@@ -5,6 +5,7 @@
 #include "base/cancel.h"
 #include "io/onnx.h"
 #include "measure/latency.h"
+#include "split/pieces.h"
 
 namespace strop {
 namespace {
@@ -34,6 +35,7 @@ Setup setup_of(const Workload& workload, const Session& session, const Inputs& i
 double seconds_since(int64_t start_ns) { return static_cast<double>(now_ns() - start_ns) * 1e-9; }
 
 ModelSource model_file(const std::string& path) {
+  if (is_split(path)) return {path, [path] { return join(read_pieces(path)); }};
   return {path, [path] { return read_model(path); }, path};
 }
 

@@ -18,7 +18,10 @@ constexpr double kShareOfWeights = 0.04;
 /// Each round is kept or dropped as a whole. If one stopped when the budget ran out, a second run would carry on.
 class Rounds {
  public:
-  Rounds(Model& model, const SimplifyOptions& options) : model_(model), options_(options) {}
+  using Filter = std::function<bool(const Application&)>;
+
+  Rounds(Model& model, const SimplifyOptions& options, const Filter& filter)
+      : model_(model), options_(options), filter_(filter) {}
 
   /// Simplifies with at most `limit` bytes of growth for each rewrite.
   void run(size_t limit) { add(simplify(model_, limited_to(limit))); }
@@ -27,7 +30,7 @@ class Rounds {
   bool run_if_affordable(size_t limit) {
     Model trial = model_.clone();
     SimplifyOptions unobserved = limited_to(limit);
-    unobserved.observer = nullptr;
+    unobserved.observer = filter_;
     SimplifyReport report = simplify(trial, unobserved);
     const double growth = weight_bytes(trial) - weight_bytes(model_);
     if (growth > static_cast<double>(options_.growth_budget) + kShareOfWeights * weight_bytes(model_)) {
@@ -52,6 +55,11 @@ class Rounds {
   SimplifyOptions limited_to(size_t limit) const {
     SimplifyOptions options = options_;
     options.growth_budget = limit;
+    if (filter_) {
+      options.observer = [this](const Application& application) {
+        return filter_(application) && (!options_.observer || options_.observer(application));
+      };
+    }
     return options;
   }
 
@@ -62,14 +70,15 @@ class Rounds {
 
   Model& model_;
   const SimplifyOptions& options_;
+  const Filter& filter_;
   SimplifyReport report_;
 };
 
 }  // namespace
 
-SimplifyReport simplify_within_budget(Model& model, const SimplifyOptions& options) {
+SimplifyReport simplify_within_budget(Model& model, const SimplifyOptions& options, const Rounds::Filter& filter) {
   const size_t limit = options.growth_budget;
-  Rounds rounds(model, options);
+  Rounds rounds(model, options, filter);
   if (!rounds.run_if_affordable(limit)) {
     rounds.run(std::min(limit, kFreeGrowth));
     if (limit / kSmallFoldDivisor > kFreeGrowth) rounds.run_if_affordable(limit / kSmallFoldDivisor);

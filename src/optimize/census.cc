@@ -1,6 +1,7 @@
 #include "optimize/census.h"
 
 #include "graph/walk.h"
+#include "targets/condition.h"
 
 namespace strop {
 namespace {
@@ -22,7 +23,7 @@ Census take_census(const Model& model) {
     for (const Value* constant : graph.constants()) census.weight_bytes += stored_size(constant->fact.value);
     for (const Node& node : graph.nodes()) {
       ++census.nodes;
-      ++census.operators[node.domain.empty() ? node.op_type : node.domain + "." + node.op_type];
+      ++census.operators[operator_name(node)];
       for (const Attribute& attribute : node.attributes) {
         if (const auto* tensor = std::get_if<Tensor>(&attribute.value)) census.weight_bytes += stored_size(*tensor);
       }

@@ -7,6 +7,7 @@
 #include "optimize/budget.h"
 #include "optimize/interface.h"
 #include "optimize/region.h"
+#include "targets/lowering.h"
 #include "verify/baseline.h"
 #include "verify/report.h"
 
@@ -28,15 +29,24 @@ SimplifyReport rewrite(Model& model, const OptimizeOptions& options, Observer ob
   settings.progress = [&](size_t done, size_t total) {
     say(options, fmt::format("rewriting: {} of about {} visits to nodes", done, total));
   };
+  std::vector<Rule> lowerings;
+  Observer filter;
+  if (options.target) {
+    lowerings = lowering_rules(*options.target, options.simplify.skip);
+    for (const Rule& rule : lowerings) settings.extra_rules.push_back(&rule);
+    filter = [&](const Application& application) { return suits(*options.target, application); };
+  } else {
+    for (const RuleInfo& rule : list_lowering_rules()) std::erase(settings.skip, rule.name);
+  }
   const size_t inputs = model.graph->inputs().size();
   if (options.keep_weights) thaw_constants(*model.graph);
-  SimplifyReport report = simplify_within_budget(model, settings);
+  SimplifyReport report = simplify_within_budget(model, settings, filter);
   freeze_defaults(*model.graph, inputs);
   return report;
 }
 
 void record(SimplifyReport rewrites, OptimizeReport& report) {
-  report.rules = std::move(rewrites.applications);
+  for (const auto& [rule, count] : rewrites.applications) report.rules[rule] += count;
   report.warnings.insert(report.warnings.end(), rewrites.warnings.begin(), rewrites.warnings.end());
 }
 

@@ -9,7 +9,9 @@
 #include "optimize/checked_rewrite.h"
 #include "optimize/float_type.h"
 #include "optimize/interface.h"
+#include "optimize/tuning.h"
 #include "rewrite/opset.h"
+#include "targets/lowering.h"
 #include "verify/sizes.h"
 
 namespace strop {
@@ -42,6 +44,24 @@ void warn_of_defaults(const Graph& graph, OptimizeReport& report) {
                   count));
 }
 
+void change_opset(Model& model, const OptimizeOptions& options, OptimizeReport& report) {
+  const Target target = options.target.value_or(Target());
+  const int opset = options.opset != 0 ? options.opset : target.nearest_opset(model.opset());
+  if (opset != target.nearest_opset(opset)) {
+    fail("the target {} takes opsets {} to {}, not {}", target.name, target.lowest_opset, target.highest_opset, opset);
+  }
+  if (opset >= model.opset()) {
+    if (opset > model.opset() || options.opset != 0) raise_opset(model, opset);
+    return;
+  }
+  // Older opsets take as attributes what newer ones take as inputs, so those must be folded first.
+  OptimizeOptions folding{.simplify = options.simplify, .keep_weights = options.keep_weights};
+  folding.simplify.level = std::min(options.simplify.level, Level::kBasic);
+  rewrite_unchecked(model, folding, report);
+  report.warnings.clear();  // The rules will give them again.
+  for (const auto& [rule, count] : lower_opset(model, opset, target)) report.rules[rule] += count;
+}
+
 std::optional<double> measure_conversion(const Model& before, const Model& after, CheckOptions options) {
   options.runs = 1;
   options.tolerance = std::numeric_limits<double>::infinity();
@@ -60,7 +80,7 @@ void convert(Model& model, const OptimizeOptions& options, OptimizeReport& repor
     report.warnings.push_back(fmt::format("{} could not be converted to {}.", plural(kept, "node"), type));
   }
   // The conversion leaves Casts that do nothing. A rule that the check caught gets no second chance.
-  OptimizeOptions tidying{.simplify = options.simplify, .keep_weights = options.keep_weights};
+  OptimizeOptions tidying{.target = options.target, .simplify = options.simplify, .keep_weights = options.keep_weights};
   tidying.simplify.level = std::min(options.simplify.level, Level::kBasic);
   for (const LeftOut& fault : report.left_out) tidying.simplify.skip.push_back(fault.rule);
   OptimizeReport unused;
@@ -81,16 +101,18 @@ DType parse_float_type(std::string_view name) {
 OptimizeReport optimize(Model& model, const OptimizeOptions& options) {
   OptimizeReport report{.before = take_census(model)};
   change_interface(model, options);
-  warn_of_defaults(*model.graph, report);
   Model original = options.verify ? model.clone() : Model();
-  if (options.opset != 0) raise_opset(model, options.opset);
+  change_opset(model, options, report);
+  warn_of_defaults(*model.graph, report);
+  const OptimizeOptions chosen = options.engine ? choose_fastest(model, options, report) : options;
   if (options.verify) {
-    rewrite_checked(model, std::move(original), options, report);
+    rewrite_checked(model, std::move(original), chosen, report);
   } else {
-    rewrite_unchecked(model, options, report);
+    rewrite_unchecked(model, chosen, report);
   }
   if (!options.sizes.empty()) declare_output_sizes(*model.graph);
-  if (options.float_type && !report.failed()) convert(model, options, report);
+  if (options.float_type && !report.failed()) convert(model, chosen, report);
+  if (options.target) report.placement = place(model.clone(), *options.target, options.check.sizes);
   report.after = take_census(model);
   return report;
 }

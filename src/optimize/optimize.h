@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "rewrite/simplify.h"
+#include "targets/placement.h"
 #include "verify/verify.h"
 
 namespace strop {
@@ -21,8 +22,12 @@ struct OptimizeOptions {
   /// Takes an initializer that is also an input as a constant.
   bool freeze_defaults = false;
 
-  /// 0 keeps the model's own.
+  /// 0 keeps the model's own, or takes the nearest that the target has.
   int opset = 0;
+  /// No rule brings in what it lacks, and what it lacks is rewritten into what it has.
+  std::optional<Target> target;
+  /// Where there is a choice of spelling, each is timed on this engine, at the check's sizes.
+  std::optional<EngineChoice> engine;
   /// Its `observer` and `progress` are not used.
   SimplifyOptions simplify;
   /// No rule may fold or change an initializer of the main graph.
@@ -61,6 +66,18 @@ struct RegionTally {
   std::map<std::string, size_t> unchecked;
 };
 
+/// Another spelling of the model, timed against the best so far.
+struct Alternative {
+  /// Such as `spell out Gelu`.
+  std::string change;
+  /// If not empty, why it was not timed.
+  std::string failure;
+  /// The medians of one run. The first is 0 if the engine could not run the best so far.
+  double seconds_without = 0;
+  double seconds_with = 0;
+  bool kept = false;
+};
+
 struct OptimizeReport {
   Census before;
   Census after;
@@ -72,6 +89,10 @@ struct OptimizeReport {
   std::optional<RegionTally> regions;
   /// How far `float_type` moved the outputs, where that could be measured.
   std::optional<double> conversion_error;
+  /// Of the result, if there is a target.
+  std::optional<PlacementReport> placement;
+  /// Absent without an engine.
+  std::optional<std::vector<Alternative>> alternatives;
 
   /// The answers changed and no rewrite explains why, so the model must not be used.
   bool failed() const { return check && check->verdict == Verdict::kDifferent; }

@@ -6,6 +6,7 @@
 
 #include "graph/copy.h"
 #include "ops/operator.h"
+#include "targets/placement.h"
 #include "verify/baseline.h"
 #include "verify/sizes.h"
 
@@ -26,13 +27,6 @@ struct Guess {
   int64_t side;
 };
 
-std::vector<Value*> operands_of(const Node& node) {
-  std::vector<Value*> operands = node.captures();
-  operands.insert(operands.begin(), node.inputs().begin(), node.inputs().end());
-  std::erase(operands, nullptr);
-  return operands;
-}
-
 /// The nodes of a rewrite, and the values that they read from the rest of the graph.
 class Region {
  public:
@@ -52,7 +46,7 @@ class Region {
       if (!inside.contains(node)) {
         (value->is_constant() ? constants_ : leaves_).push_back(value);
       } else if (expanded.insert(node).second) {
-        for (Value* operand : operands_of(*node)) pending.push_back(operand);
+        for (Value* operand : tensors_read_by(*node)) pending.push_back(operand);
       }
     }
   }
@@ -140,7 +134,7 @@ class Region {
 
   static Value* copy(const Value* value, Graph& graph, ValueMap& map) {
     if (!map.contains(value)) {
-      for (const Value* operand : operands_of(*value->producer())) copy(operand, graph, map);
+      for (const Value* operand : tensors_read_by(*value->producer())) copy(operand, graph, map);
       const Node& node =
           copy_node(*value->producer(), graph, nullptr, map, [](NodeInfo& info) { info.origins.clear(); });
       // A fact may hold the very value that the node is meant to compute.

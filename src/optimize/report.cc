@@ -65,6 +65,20 @@ std::string check_text(const OptimizeReport& report) {
   return text;
 }
 
+std::string alternatives_text(const std::vector<Alternative>& alternatives) {
+  if (alternatives.empty()) return "The model has no other spelling to time.\n\n";
+  Table table("<>><");
+  table.add_row({"Alternative", "Without", "With"});
+  for (const auto& [change, failure, without, with, kept] : alternatives) {
+    const auto time = [](double seconds) { return seconds > 0 ? format_seconds(seconds) : ""; };
+    table.add_row({change, time(without), time(with),
+                   kept              ? "kept"
+                   : failure.empty() ? "not clearly faster"
+                                     : failure});
+  }
+  return table.str() + "\n";
+}
+
 Json census_json(const Census& census) {
   return {{"nodes", census.nodes}, {"weight_bytes", census.weight_bytes}, {"operators", census.operators}};
 }
@@ -72,8 +86,9 @@ Json census_json(const Census& census) {
 }  // namespace
 
 std::string to_text(const OptimizeReport& report) {
-  return fmt::format("{}\n{}\n{}", census_table(report.before, report.after), rule_table(report.rules),
-                     check_text(report));
+  return fmt::format("{}\n{}\n{}{}{}", census_table(report.before, report.after), rule_table(report.rules),
+                     report.alternatives ? alternatives_text(*report.alternatives) : "",
+                     report.placement ? to_text(*report.placement) + "\n" : "", check_text(report));
 }
 
 std::string to_json(const OptimizeReport& report) {
@@ -91,6 +106,15 @@ std::string to_json(const OptimizeReport& report) {
   if (report.regions)
     json["regions"] = {{"checked", report.regions->checked}, {"unchecked", report.regions->unchecked}};
   json["conversion_error"] = report.conversion_error ? Json(*report.conversion_error) : Json();
+  json["target"] = report.placement ? to_json_value(*report.placement) : Json();
+  json["alternatives"] = report.alternatives ? Json::array() : Json();
+  for (const auto& [change, failure, without, with, kept] : report.alternatives.value_or(std::vector<Alternative>())) {
+    json["alternatives"].push_back({{"change", change},
+                                    {"failure", failure.empty() ? Json() : Json(failure)},
+                                    {"seconds_without", without > 0 ? Json(without) : Json()},
+                                    {"seconds_with", with > 0 ? Json(with) : Json()},
+                                    {"kept", kept}});
+  }
   return dump(json);
 }
 

@@ -271,17 +271,23 @@ void raise_nodes(Model& model, int target) {
   for_each_node(model, [](Node& node) { node.op = nullptr; });
 }
 
-void import_opset(std::vector<OpsetImport>& opsets, int target) {
-  for (OpsetImport& opset : opsets) {
-    if (opset.domain.empty()) opset.version = target;
-  }
-}
-
 }  // namespace
+
+void import_opset(Model& model, int target) {
+  const auto import = [&](std::vector<OpsetImport>& opsets) {
+    for (OpsetImport& opset : opsets) {
+      if (opset.domain.empty()) opset.version = target;
+    }
+  };
+  const bool is_lower = target < model.opset();
+  import(model.opsets);
+  for (Function& function : model.functions) import(function.opsets);
+  // A tool that is too old for an opset is also too old for the IR version that came with it.
+  if (is_lower == (ir_version_for(target) < model.ir_version)) model.ir_version = ir_version_for(target);
+}
 
 void raise_opset(Model& model, int target) {
   if (target > kNewestOpset) fail("Strop knows opsets up to {}, not {}", kNewestOpset, target);
-  if (target < model.opset()) fail("the model has opset {}, which cannot be lowered to {}", model.opset(), target);
   Model raised = model.clone();
   try {
     try {
@@ -294,9 +300,7 @@ void raise_opset(Model& model, int target) {
   } catch (const Unknown&) {
     fail("a node cannot move to opset {}, since the type of its input is not known", target);
   }
-  import_opset(raised.opsets, target);
-  for (Function& function : raised.functions) import_opset(function.opsets, target);
-  raised.ir_version = std::max(raised.ir_version, ir_version_for(target));
+  import_opset(raised, target);
   raised.graph->collect();
   infer(*raised.graph);
   model = std::move(raised);

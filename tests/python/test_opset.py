@@ -122,7 +122,7 @@ def test_ir_version_rises_with_the_opset():
 
 
 @pytest.mark.parametrize(
-    ("opset", "message"), [(10, "cannot be lowered"), (999, "knows opsets up to"), (13, "is gone")]
+    ("opset", "message"), [(10, "lowered as far as 11"), (999, "knows opsets up to"), (13, "is gone")]
 )
 def test_what_cannot_be_done_is_refused(opset, message):
     inputs = [X, floats(0), np.float32([1, 1, 2, 2])]

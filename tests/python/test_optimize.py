@@ -73,7 +73,7 @@ def test_levels_go_further_in_turn():
 
 def test_every_listed_rule_can_be_skipped():
     names = [line.split()[0] for line in run_program("optimize", "--list-rules").stdout.splitlines()]
-    assert names == [rule.name for rule in strop.list_rules()]
+    assert names == [rule.name for rule in strop.list_rules() + strop.list_rules(for_targets=True)]
     assert operators(optimized(skip=names)) == operators(NETWORK)
 
 
