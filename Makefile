@@ -17,7 +17,7 @@ CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src python tests fuzz bench -name '*.cc' -o -name '*.h')
 
 .PHONY: help demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
-	check-reports check-rknn bench-profiling bench-black-box build configure configure-asan packages venv bench-venv
+	check-arm check-old-x86 check-reports check-rknn bench-profiling bench-black-box build configure configure-asan packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
 
@@ -62,7 +62,7 @@ bench-black-box: build bench-venv ## Judge black-box profiles by the engines' ow
 fuzz: configure-asan venv ## Fuzz the parsers and the engine
 	PYTHON=$(VENV)/bin/python fuzz/run
 
-check-all: test check-asan check-tsan check-models check-reports check-install ## Run the tests and every slow check
+check-all: test check-asan check-tsan check-arm check-old-x86 check-models check-reports check-install ## Run the tests and every slow check
 
 # One build serves the sanitized tests and the fuzzers.
 configure-asan: packages
@@ -79,6 +79,29 @@ check-tsan: packages ## Run the session's tests under ThreadSanitizer
 	cmake -S . -B build-tsan -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DSTROP_PYTHON=OFF -DSTROP_SANITIZE=thread
 	cmake --build build-tsan -j $(JOBS) --target session_test
 	ctest --test-dir build-tsan --output-on-failure --no-tests=error -R '^session$$'
+
+# Runs the tests of the build folder $(1) under the emulator $(2).
+define emulate
+$(2) $(1)/tests/cpp/kernels_test --gtest_brief=1
+$(2) $(1)/tests/cpp/stored_cases
+endef
+
+check-arm: packages ## Build for aarch64, and run the kernels' tests and STROP_CASES under QEMU
+	@tools/apt-install g++-aarch64-linux-gnu qemu-user
+	@tools/arm-sysroot $(CACHE)/arm64 $(filter lib% nlohmann%,$(shell cat cmake/packages.txt))
+	cmake -S . -B build-arm -G Ninja --toolchain cmake/aarch64.cmake -DCMAKE_SYSROOT=$(CACHE)/arm64 \
+		-DSTROP_PYTHON=OFF --log-level=WARNING
+	cmake --build build-arm -j $(JOBS) --target kernels_test stored_cases
+	$(call emulate,build-arm,qemu-aarch64 -L $(CACHE)/arm64 -cpu neoverse-n1)
+
+# QEMU would warn, for each new thread, of the features that it does not emulate.
+HASWELL := Haswell,check=off
+
+check-old-x86: configure ## Run the same under QEMU, as processors without AVX-512 and without AVX
+	@tools/apt-install qemu-user
+	cmake --build build -j $(JOBS) --target kernels_test stored_cases
+	$(call emulate,build,qemu-x86_64 -cpu $(HASWELL))
+	$(call emulate,build,qemu-x86_64 -cpu Westmere)
 
 check-models: build bench-venv ## Check real models against ONNX Runtime
 	$(BENCH_PYTHON) -m pytest tests/models

@@ -14,7 +14,7 @@ foreach(source IN LISTS test_sources)
   if(NOT TARGET ${folder}_test)
     add_executable(${folder}_test)
     target_link_libraries(${folder}_test PRIVATE test_support)
-    if(NOT folder STREQUAL session)  # It is built by itself for ThreadSanitizer.
+    if(NOT folder MATCHES "^(session|kernels)$")  # They are built by themselves, for ThreadSanitizer and for ARM.
       target_link_libraries(${folder}_test PRIVATE strop_core)
     endif()
     add_dependencies(cpp_tests ${folder}_test)
@@ -22,3 +22,7 @@ foreach(source IN LISTS test_sources)
   endif()
   target_sources(${folder}_test PRIVATE ${source})
 endforeach()
+
+# Only for emulated processors: natively, pytest runs the same cases.
+add_executable(stored_cases EXCLUDE_FROM_ALL cases/stored_cases.cc)
+target_link_libraries(stored_cases PRIVATE test_support)
