@@ -19,7 +19,7 @@ import onnx
 import strop
 from onnx import helper, numpy_helper
 
-from bench.report import machine, markdown, milliseconds, replace_section
+from bench.report import machine, markdown, replace_section
 from bench.suite.catalog import SUITE
 from bench.suite.export import exported
 
@@ -31,7 +31,7 @@ TOP = 5
 TIE = 0.05
 PROFILER_ROUNDS = 3
 PLANTED = "planted"
-PLANTED_SHARE = 0.15
+PLANTED_SHARE = 0.25
 PLANTED_COMPILES = 40
 
 Report = dict[str, Any]
@@ -81,7 +81,7 @@ def judge(path: Path, feed: dict[str, Any], engine: str, arguments: argparse.Nam
     conditions = {"sum": abs(box["coverage"] - 1) <= 0.1, "slowest": tied >= TOP - 1, "time": elapsed < 180}
     missed = [name for name, met in conditions.items() if not met]
     return [
-        milliseconds(report["run_seconds"]),
+        f"{report['run_seconds'] * 1e3:.1f}",
         str(len(groups)),
         f"{box['alone_seconds'] / report['run_seconds']:.0%}",
         f"{box['coverage']:.1%}",
@@ -131,7 +131,7 @@ def find_planted(path: Path, feed: dict[str, Any], engine: str, arguments: argpa
         planted, size = Path(folder) / "planted.onnx", 4096
         for _ in range(4):  # The engine's profiler says how large it must be.
             plant(path, size, planted)
-            own = strop.profile(planted, feed, warmup=0, runs=3, **options)["nodes"]
+            own = strop.profile(planted, feed, warmup=0, runs=5, **options)["nodes"]
             share = sum(node["share"] for node in own if node["op"] == "TopK")
             if PLANTED_SHARE / 1.5 < share < PLANTED_SHARE * 1.5:
                 break

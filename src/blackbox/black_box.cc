@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -66,11 +65,12 @@ class Search {
 
     std::vector<Guest*> guests{whole_.get()};
     for (const Group& group : groups_) guests.push_back(guest_of(group));
+    for (const Group& half : halves_) guests.push_back(half.guest.get());
     const std::vector<Reading> readings = take_turns(with_empty(guests), [&](size_t round, double /*spent*/) {
       return round < kMostFinalRounds && seconds_since(start_ns_) < options_.seconds;
     });
     set_overhead(readings);
-    return report(readings[0], std::span(readings).subspan(1, groups_.size()));
+    return report(readings[0], std::span(readings).subspan(1));
   }
 
  private:
@@ -213,7 +213,9 @@ class Search {
     left.share = sum > 0 ? parent.share * net_seconds(split.left) / sum : 0;
     right.share = sum > 0 ? parent.share - left.share : 0;
     splits_.push_back(split);
-    parent = std::move(left);
+    if (parent.range == splits_[0].left.range || parent.range == splits_[0].right.range)
+      halves_.push_back(std::move(parent));
+    groups_[index] = std::move(left);
     groups_.insert(groups_.begin() + static_cast<ptrdiff_t>(index) + 1, std::move(right));
   }
 
@@ -238,20 +240,21 @@ class Search {
     std::vector<Row> rows;
     const auto is_lost_in_noise = [](const Row& row) { return row.time.seconds < kErrorsIn95 * row.time.error; };
     for (size_t i = 0; i < groups_.size(); ++i) {
-      const Row row{groups_[i].range, fitted.groups[i], limit_of(groups_[i]), rows.size()};
+      const Row row{groups_[i].range, fitted.time_of(groups_[i].range), limit_of(groups_[i]), rows.size()};
       if (rows.empty() || !(is_lost_in_noise(row) || is_lost_in_noise(rows.back()))) {
         rows.push_back(row);
         continue;
       }
       Row& last = rows.back();
       last.range.end = row.range.end;
-      last.time = {last.time.seconds + row.time.seconds, std::hypot(last.time.error, row.time.error)};
+      last.time = fitted.time_of(last.range);
       last.limit = GroupLimit::kTooClose;
     }
     std::ranges::stable_sort(rows, std::greater(), [](const Row& row) { return row.time.seconds; });
     return rows;
   }
 
+  /// `readings` start with those of the groups and the halves.
   BlackBoxReport report(const Reading& whole, std::span<const Reading> readings) const {
     const EngineInfo& info = whole_->info();
     const Traffic traffic = steps_.traffic({0, steps_.size()});
@@ -271,13 +274,15 @@ class Search {
     profile.setup.device = info.device;
     profile.run_seconds = std::max(whole.run.seconds - overhead_.of(traffic), 0.0) + result.call_seconds;
 
-    std::vector<Observation> observed;
+    Timings timings{.splits = splits_};
     for (size_t i = 0; i < groups_.size(); ++i) {
-      observed.push_back(observe(groups_[i].range, readings[i]));
+      timings.groups.push_back(observe(groups_[i].range, readings[i]));
       result.alone_seconds += readings[i].run.seconds;
     }
-    const Fit fitted = fit(observed, splits_, overhead_);
-    result.cut_seconds = std::accumulate(fitted.cut_seconds.begin(), fitted.cut_seconds.end(), 0.0);
+    for (size_t i = 0; i < halves_.size(); ++i)
+      timings.halves.push_back(observe(halves_[i].range, readings[groups_.size() + i]));
+    const Fit fitted = fit(timings, overhead_);
+    for (const auto& [cut, seconds] : fitted.cuts) result.cut_seconds += seconds;
     result.cache_seconds = fitted.cache_seconds;
     for (const Row& row : rows_of(fitted)) {
       profile.nodes.push_back(steps_.describe(row.range));
@@ -315,6 +320,7 @@ class Search {
   std::vector<std::unique_ptr<Guest>> empty_;
   /// In the model's order. Before the first cut, the only one has no guest but `whole_`.
   std::vector<Group> groups_;
+  std::vector<Group> halves_;
   std::vector<Split> splits_;
   Overhead overhead_;
   size_t compiles_ = 0;

@@ -34,17 +34,27 @@ struct Split {
   Estimate cost(const Overhead& overhead) const;
 };
 
-struct Fit {
-  /// One for each group.
-  std::vector<Estimate> groups;
-  /// One for each split.
-  std::vector<double> cut_seconds;
-  /// What the groups save when each runs alone, with its weights in the cache. It is part of their fitted times.
-  double cache_seconds = 0;
+struct Timings {
+  /// They cover the model, in order.
+  std::vector<Observation> groups;
+  /// The parts of the first cut that were cut again. They took turns with the groups.
+  std::vector<Observation> halves;
+  std::vector<Split> splits;
 };
 
-/// Explains every observed time as a sum of non-negative ones. `groups` cover the model, in order, and were timed in
-/// turns. The time of the whole model is not used, so that it can check the result.
-Fit fit(const std::vector<Observation>& groups, const std::vector<Split>& splits, const Overhead& overhead);
+struct Fit {
+  std::vector<std::pair<Range, Estimate>> groups;
+  /// Each cut, and its seconds.
+  std::vector<std::pair<size_t, double>> cuts;
+  /// What the groups save when each runs alone and stays in the cache. It is part of their fitted times.
+  double cache_seconds = 0;
+
+  /// Of one or more groups, with the doubt about which side pays for the cuts at its ends.
+  Estimate time_of(Range range) const;
+};
+
+/// Explains every observed time as a sum of non-negative ones. The time of the whole model is not used, so that it can
+/// check the result.
+Fit fit(const Timings& timings, const Overhead& overhead);
 
 }  // namespace strop::blackbox
