@@ -79,6 +79,7 @@ def judge(path: Path, feed: dict[str, Any], engine: str, arguments: argparse.Nam
     itself = statistics.mean(len(slowest(a) & slowest(b)) for a, b in itertools.combinations(rounds, 2))
     misplaced = sum(abs(group["share"] - share) for group, share in zip(groups, reference, strict=True)) / 2
     conditions = {"sum": abs(box["coverage"] - 1) <= 0.1, "slowest": tied >= TOP - 1, "time": elapsed < 180}
+    conditions["groups"] = len(groups) >= 3 * TOP  # Among a few, any five agree.
     missed = [name for name, met in conditions.items() if not met]
     return [
         f"{report['run_seconds'] * 1e3:.1f}",
@@ -135,9 +136,9 @@ def find_planted(path: Path, feed: dict[str, Any], engine: str, arguments: argpa
             share = sum(node["share"] for node in own if node["op"] == "TopK")
             if PLANTED_SHARE / 1.5 < share < PLANTED_SHARE * 1.5:
                 break
-            size = int(size * min((PLANTED_SHARE / (1 - PLANTED_SHARE) * (1 - share) / share) ** 0.8, 100))
+            size = int(size * min((PLANTED_SHARE / (1 - PLANTED_SHARE) * (1 - share) / share) ** 0.9, 300))
         start = time.perf_counter()
-        budget = arguments.budget / 2
+        budget = arguments.budget / 3
         groups = strop.profile(planted, feed, black_box=True, budget=budget, compiles=PLANTED_COMPILES, **options)[
             "nodes"
         ]
