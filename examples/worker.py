@@ -12,6 +12,8 @@ from time import perf_counter, process_time
 import numpy as np
 import onnxruntime  # SDK
 
+options = onnxruntime.SessionOptions()  # SDK
+options.add_session_config_entry("session.force_spinning_stop", "1")  # SDK: an idle model must leave the cores free
 output, models = os.fdopen(os.dup(1), "wb"), {}
 os.dup2(2, 1)  # Whatever the SDK prints cannot break a message.
 
@@ -30,7 +32,7 @@ def answer(request, received, payload):
     if kind == "load":
         feed = {tensor["name"]: unpack(tensor, received) for tensor in request["inputs"]}
         base = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
-        session = onnxruntime.InferenceSession(unpack(request["model"], received).tobytes())  # SDK: compile
+        session = onnxruntime.InferenceSession(unpack(request["model"], received).tobytes(), options)  # SDK: compile
         names, loaded = [port.name for port in session.get_outputs()], perf_counter() - start  # SDK
         models[slot] = lambda: dict(zip(names, session.run(names, feed), strict=True))  # SDK: run, and wait for it
         models[slot]()

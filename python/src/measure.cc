@@ -6,6 +6,7 @@
 #include "io/files.h"
 #include "measure/bench.h"
 #include "measure/compare.h"
+#include "measure/device_report.h"
 #include "measure/inspect.h"
 #include "measure/profile.h"
 #include "measure/run.h"
@@ -108,12 +109,16 @@ nb::str compare_engines(const BoundWorkload& workload, const nb::list& engines, 
   return workload.compare({.warmup_seconds = warmup, .seconds = seconds, .runs = runs}, options);
 }
 
-nb::str inspect_model(nb::handle model, nb::handle shapes, nb::handle dims, nb::handle target) {
+nb::str inspect_model(nb::handle model, nb::handle shapes, nb::handle dims, nb::handle target, nb::handle device) {
   const std::optional<Target> described = target.is_none() ? std::nullopt : std::optional(load_target(to_path(target)));
   const ModelSource source = to_source(model);
   const SizeOptions sizes = to_sizes(shapes, dims);
   std::string json;
   run_interruptibly([&] { json = to_json(inspect(source, sizes, described)); });
+  if (!device.is_none()) {
+    const SessionOptions options{.device = from_str(device)};
+    run_interruptibly([&] { json = with_placement(json, place_on_device(source, sizes, options)); });
+  }
   return to_str(json);
 }
 
@@ -142,7 +147,8 @@ void bind_measure(nb::module_& module) {
       .def("bench", &BoundWorkload::bench)
       .def("profile", &BoundWorkload::profile, "warmup"_a, "seconds"_a, "runs"_a, "engine"_a, "baseline"_a.none(),
            "overhead"_a, "trace"_a.none(), "black_box"_a, "budget"_a, "compiles"_a);
-  module.def("inspect", inspect_model, "model"_a, "shapes"_a.none(), "dims"_a.none(), "target"_a.none());
+  module.def("inspect", inspect_model, "model"_a, "shapes"_a.none(), "dims"_a.none(), "target"_a.none(),
+             "device"_a.none());
   module.def("compare", compare_engines, "workload"_a, "engines"_a, "aim"_a, "max_error"_a.none(), "timeout"_a,
              "warmup"_a, "seconds"_a, "runs"_a);
   module.def("check_worker", check_engine, "engine"_a, "model"_a.none(), "device"_a, "precision"_a, "threads"_a.none(),

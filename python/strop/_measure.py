@@ -52,12 +52,14 @@ def inspect(
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     target: FilePath | None = None,
+    device: str | None = None,
 ) -> Report:
     """A model's interface, operators, weights, and FLOPs at the given sizes. The model need not be able to run.
 
     With a target's name or file, the report's `target` says what that rejects or leaves to the host, and why.
+    With the device of a plug-in, its `placement` says the same.
     """
-    return _parse(_core.inspect(model, shapes, dims, target))
+    return _parse(_core.inspect(model, shapes, dims, target, device))
 
 
 def run(

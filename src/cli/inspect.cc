@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/target_option.h"
+#include "measure/device_report.h"
 
 namespace strop::cli {
 namespace {
@@ -16,11 +17,19 @@ class InspectCommand : public Command {
     add_model_argument(*this, model_);
     add_size_options(*this, sizes_);
     add_target_option(*this, target_, "Also show what this target rejects, or leaves to the host");
+    option("--device", "DEVICE", "Also show what runs on this plug-in's device, and why the rest does not",
+           into(device_));
   }
 
   ExitStatus run() override {
     const InspectReport report = inspect(model_, sizes_, target_);
-    results_.write(to_text(report), to_json(report));
+    std::string text = to_text(report), json = to_json(report);
+    if (!device_.empty()) {
+      const DeviceReport placement = place_on_device(model_, sizes_, {.device = device_});
+      text += to_text(placement);
+      json = with_placement(json, placement);
+    }
+    results_.write(text, json);
     return report.placement && !report.placement->is_accepted() ? ExitStatus::kCheckFailed : ExitStatus::kDone;
   }
 
@@ -28,6 +37,7 @@ class InspectCommand : public Command {
   ModelSource model_;
   SizeOptions sizes_;
   std::optional<Target> target_;
+  std::string device_;
   Results results_{*this};
 };
 
