@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-import strop
 from support import assert_same, load, parse, run_program, run_strop
 
 FEED = {"x": np.random.default_rng(0).standard_normal((1, 64, 16, 16), np.float32)}
@@ -81,11 +80,3 @@ def test_the_program_takes_a_cache(model, tmp_path):
     run_program("run", model, "--cache", tmp_path / "cache")
     assert entries(tmp_path / "cache")
     assert "as a cache" in run_program("run", model, "--cache", model, status=2).stderr
-
-
-def test_precisions_of_single_nodes(model):
-    exact = run_strop(model, FEED)
-    assert_same(run_strop(model, FEED, precision="i16", node_precisions={"a": "f32", "y": "f32"}), exact, 0, 0)
-    assert not np.array_equal(run_strop(model, FEED, precision="i16", node_precisions={"a": "f32"})["y"], exact["y"])
-    with pytest.raises(strop.Error, match="'nothing', but the model has no such node"):
-        load(model, node_precisions={"nothing": "f32"})

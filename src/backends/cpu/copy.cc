@@ -39,7 +39,7 @@ void copy_block(const Kernels& kernels, size_t element_size, int64_t rows, int64
     }
     return;
   }
-  if (size == sizeof(float) && to.column_stride == 1 && reinterpret_cast<uintptr_t>(from.data) % sizeof(float) == 0) {
+  if (size == sizeof(float) && to.column_stride == 1) {
     const auto* source = reinterpret_cast<const float*>(from.data);
     auto* target = reinterpret_cast<float*>(to.data);
     if (from.row_stride == 1 && from.column_stride != 0) {

@@ -1,6 +1,7 @@
 #include "backends/cpu/gemm.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "backends/cpu/copy.h"
 
@@ -68,11 +69,22 @@ void Runs::narrow(const Kernels& kernels, const float* x, int64_t stride, int64_
 void pack(const Kernels& kernels, const MatrixLayout& layout, const void* from, float* to, Share panels) {
   const Panels cut(kernels, layout.columns);
   const Runs runs(layout.arithmetic, layout.depth);
+  const bool taps_are_inside = layout.taps > 1 && layout.tap_stride == 1 && layout.depth_stride == layout.taps &&
+                               layout.arithmetic != Arithmetic::kThinF32;
   for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
     const int64_t first = cut.first_column(panel);
     const int64_t width = cut.width(panel);
     const int64_t columns = cut.columns(panel);
     float* target = to + first * layout.packed_rows();
+    if (taps_are_inside) {  // One transpose is much faster than a gather for each tap.
+      const int64_t rows = layout.depth * layout.taps;
+      const auto turned = std::make_unique_for_overwrite<float[]>(rows * width);
+      kernels.transpose(static_cast<const float*>(from) + first * layout.column_stride, layout.column_stride,
+                        turned.get(), width, columns, rows);
+      pack(kernels, {layout.depth, columns, layout.taps * width, 1, layout.taps, width, layout.arithmetic},
+           turned.get(), target, Share(1, 1, 0));
+      continue;
+    }
     if (columns < width) std::fill_n(target, layout.packed_rows() * width, 0.0F);
     for (int64_t tap = 0; tap < layout.taps; ++tap, target += runs.size() * width) {
       const int64_t offset = first * layout.column_stride + tap * layout.tap_stride;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/narrowing_error.h"
 #include "backends/cpu/planner.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -51,8 +52,14 @@ Arithmetic Weights::arithmetic_for(const Node& node, const MatrixLayout& layout,
   const auto depth = static_cast<double>(layout.depth);
   const double saved = vectors * depth / 4;
   const double spent = 0.15 * depth + static_cast<double>(Runs(wanted, layout.depth).count) * (12 + 2 * vectors);
-  if (saved > 1.5 * spent) return wanted;
-  log(LogLevel::kInfo, "{} stays in f32: it is too small to gain", describe(node));
+  if (saved <= 1.5 * spent) {
+    log(LogLevel::kInfo, "{} stays in f32: it is too small to gain", describe(node));
+    return Arithmetic::kF32;
+  }
+  constexpr double kLargestError = 1e-3;
+  const double error = wanted == Arithmetic::kScaledI16Pairs ? estimate_i16_error(node, layout) : 0;
+  if (error <= kLargestError) return wanted;
+  log(LogLevel::kWarning, "{} stays in f32: its error in i16 is estimated at {:.1e}", describe(node), error);
   return Arithmetic::kF32;
 }
 

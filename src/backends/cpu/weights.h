@@ -40,8 +40,8 @@ class Weights {
   const Kernels& kernels() const { return device_.kernels; }
   ThreadPool& pool() const { return device_.pool; }
 
-  /// The arithmetic for a node's product with constant weights: the one that is wanted, unless it would not pay there.
-  /// The rows of the left operand are contiguous over `merged_taps` taps.
+  /// The arithmetic for a node's product with constant weights: the one that is wanted, unless it would not pay or be
+  /// too coarse there. The rows of the left operand are contiguous over `merged_taps` taps.
   Arithmetic arithmetic_for(const Node& node, const MatrixLayout& layout, int64_t merged_taps = 1) const;
   Arithmetic wanted(const Node& node) const { return wanted_(node); }
   /// Whether so few columns are faster as `kThinF32`.

@@ -12,6 +12,13 @@ HWY_BEFORE_NAMESPACE();
 namespace strop::cpu::HWY_NAMESPACE {
 namespace {
 
+/// Weights in a mapped file start at any byte.
+HWY_INLINE float load_unaligned(const void* from) {
+  float value = 0;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
 #if HWY_TARGET != HWY_SCALAR
 /// Four floats of every fourth row.
 template <typename D>
@@ -72,16 +79,16 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
   }
 #endif
   for (int64_t c = blocked_columns; c < columns; ++c) {
-    for (int64_t r = 0; r < blocked_rows; ++r) to[c * to_stride + r] = from[r * from_stride + c];
+    for (int64_t r = 0; r < blocked_rows; ++r) to[c * to_stride + r] = load_unaligned(from + r * from_stride + c);
   }
   for (int64_t r = blocked_rows; r < rows; ++r) {
-    for (int64_t c = 0; c < columns; ++c) to[c * to_stride + r] = from[r * from_stride + c];
+    for (int64_t c = 0; c < columns; ++c) to[c * to_stride + r] = load_unaligned(from + r * from_stride + c);
   }
 }
 
 void spread(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
   for (int64_t r = 0; r < rows; ++r) {
-    const Vec value = splat(from[r * from_stride]);
+    const Vec value = splat(load_unaligned(from + r * from_stride));
     for_each_vector(columns, [&](int64_t i, auto access) STROP_LAMBDA { access.store(value, to + r * to_stride + i); });
   }
 }

@@ -105,7 +105,9 @@ bool lower_gated(Planner& p, Convolution conv, const RightOperand& weights) {
   return true;
 }
 
-bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand weights) {
+/// `direct` is set where Winograd's method may be used, and is the arithmetic for the direct one.
+bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand weights,
+                       std::optional<Arithmetic> direct) {
   const Shape shape = p.shape(p.input(1));
   if (!is_supported(shape, op.groups) || !p.is_float(p.input(1))) return false;
   Convolution conv{{}, op.window(p.shape(p.input(0)), shape), shape[0], bias_of(p, 2)};
@@ -118,12 +120,11 @@ bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand 
     lower_depthwise(p, conv, p.view(p.input(1)));
     return true;
   }
-  if (weights.packed != nullptr && weights.arithmetic == Arithmetic::kF32 && suits_winograd(op, shape)) {
-    const MatrixLayout layout{.depth = shape[1], .columns = shape[0], .taps = 9};
-    const Arithmetic direct = store.arithmetic_for(p.node(), layout);
+  if (direct) {
     conv.x = p.in_rows(conv.x, order);
-    if (lower_winograd(p, conv, store, weights.packed, direct)) return true;
-    if (narrows(direct)) weights = narrowed(store, weights.packed, layout, direct);
+    if (lower_winograd(p, conv, store, weights.packed, *direct)) return true;
+    if (narrows(*direct))
+      weights = narrowed(store, weights.packed, {.depth = shape[1], .columns = shape[0], .taps = 9}, *direct);
   }
   if (weights.packed == nullptr) {
     weights = pack_at_run_time(p, p.arranged(p.view(p.input(1)), row_major(shape.size())),
@@ -191,18 +192,20 @@ Lowering find_convolution(const Node& node, Weights& weights) {
   const auto* op = node.as<Conv>();
   if (op == nullptr) return {};
   RightOperand packed;
+  std::optional<Arithmetic> direct;
   if (Weights::can_pack(node, 1)) {
     const Shape shape = node.input(1)->fact.value.shape();
     if (is_supported(shape, op->groups) && !is_depthwise(shape, op->groups)) {
       const Matrices matrices = matrices_of(shape[0], shape[1], taps_of(shape), op->groups);
       const Ints& dilations = op->attributes.dilations;
       const bool merges = shape[1] < kShortTap && (dilations.empty() || dilations.back() == 1);
-      packed = suits_winograd(*op, shape) && !weights.is_thin(matrices.layout)
-                   ? RightOperand{weights.pack(node, 1, matrices)}
-                   : pack_weights(weights, node, matrices, merges ? shape.back() : 1);
+      if (suits_winograd(*op, shape) && !weights.is_thin(matrices.layout))
+        direct = weights.arithmetic_for(node, matrices.layout);
+      packed = direct ? RightOperand{weights.pack(node, 1, matrices)}
+                      : pack_weights(weights, node, matrices, merges ? shape.back() : 1);
     }
   }
-  return [op, &weights, packed](Planner& p) { return lower_convolution(p, *op, weights, packed); };
+  return [op, &weights, packed, direct](Planner& p) { return lower_convolution(p, *op, weights, packed, direct); };
 }
 
 }  // namespace strop::cpu

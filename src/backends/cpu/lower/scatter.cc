@@ -76,7 +76,10 @@ bool lower_one_hot(Planner& p) {
   if (p.is_float(p.output())) {
     define_chain(p, result);
   } else {
-    p.define(p.output(), converted(p, materialise(p, result, DType::kF32, shape, row_major(shape.size())), dtype));
+    const bool is_small = is_integer(dtype) && std::max(std::abs(values[0]), std::abs(values[1])) < 0x1p31;
+    p.define(p.output(),
+             converted(p, materialise(p, result, is_small ? DType::kI32 : DType::kF32, shape, row_major(shape.size())),
+                       dtype));
   }
   return true;
 }
