@@ -25,7 +25,7 @@ endif()
 
 # The engine, and the jobs that stand on it.
 file(GLOB_RECURSE job_sources CONFIGURE_DEPENDS src/engines/*.cc src/verify/*.cc src/measure/*.cc src/optimize/*.cc
-     src/blackbox/*.cc src/report/*.cc src/targets/*.cc src/split/*.cc)
+     src/blackbox/*.cc src/report/*.cc src/targets/*.cc src/split/*.cc src/quantize/*.cc src/tune/*.cc)
 add_library(strop_core STATIC ${job_sources})
 target_link_libraries(strop_core PUBLIC strop_engine)
 include(cmake/python_worker.cmake)

@@ -1,7 +1,7 @@
 # Joins the files of src/report/page into one page, as a string literal for src/report/html.cc.
 block()
   set(folder ${PROJECT_SOURCE_DIR}/src/report/page)
-  set(scripts elements.js format.js charts.js profile.js black_box.js bench.js compare.js verify.js main.js)
+  set(scripts elements.js format.js charts.js profile.js black_box.js bench.js compare.js verify.js tune.js main.js)
   list(TRANSFORM scripts PREPEND ${folder}/)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder}/page.html ${folder}/style.css ${scripts})
 

@@ -74,6 +74,10 @@ std::function<Model()> model_reader(nb::handle source) {
   return [bytes, owner] { return parse_model(bytes, owner); };
 }
 
+ModelSource to_source(nb::handle model) {
+  return PyBytes_Check(model.ptr()) ? ModelSource{"(bytes)", model_reader(model)} : model_file(to_path(model));
+}
+
 void run_interruptibly(const std::function<void()>& work) {
   const CancelScope scope([next_poll = int64_t{0}, raised = false]() mutable {
     const int64_t now = now_ns();

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "engines/engine.h"
 #include "graph/model.h"
 #include "verify/inputs.h"
 
@@ -30,6 +31,9 @@ SizeOptions to_sizes(nb::handle shapes, nb::handle dims);
 /// A function that reads the model at a path, or parses one from `bytes`. It needs no GIL.
 std::function<Model()> model_reader(nb::handle source);
 
+/// The same with a name.
+ModelSource to_source(nb::handle model);
+
 /// Calls `work` without the GIL. A signal handler that raises, as Ctrl-C's does, cancels it.
 void run_interruptibly(const std::function<void()>& work);
 
@@ -38,6 +42,7 @@ void bind_session(nb::module_& module);
 void bind_engines(nb::module_& module);
 void bind_measure(nb::module_& module);
 void bind_optimize(nb::module_& module);
+void bind_tune(nb::module_& module);
 void bind_report(nb::module_& module);
 void bind_plugins(nb::module_& module);
 

@@ -10,15 +10,12 @@
 #include "measure/inspect.h"
 #include "measure/profile.h"
 #include "measure/run.h"
+#include "session/recipe.h"
 
 namespace strop::python {
 namespace {
 
 using namespace nb::literals;
-
-ModelSource to_source(nb::handle model) {
-  return PyBytes_Check(model.ptr()) ? ModelSource{"(bytes)", model_reader(model)} : model_file(to_path(model));
-}
 
 BenchOptions to_bench_options(nb::dict settings) {
   BenchOptions options{.schedule = {nb::cast<double>(settings["warmup"]), nb::cast<double>(settings["seconds"]),
@@ -43,7 +40,8 @@ BenchOptions to_bench_options(nb::dict settings) {
 class BoundWorkload {
  public:
   BoundWorkload(nb::handle model, nb::handle inputs, nb::handle shapes, nb::handle dims, uint64_t seed,
-                const char* device, const char* precision, nb::handle threads, bool simplify, nb::handle cache)
+                const char* device, const char* precision, nb::handle threads, bool simplify, nb::handle cache,
+                nb::handle recipe)
       : workload_{.model = to_source(model),
                   .engine = {.threads = to_threads(threads),
                              .device = device,
@@ -51,6 +49,7 @@ class BoundWorkload {
                              .simplify = simplify,
                              .cache = cache.is_none() ? "" : to_path(cache)},
                   .inputs = {.sizes = to_sizes(shapes, dims), .seed = seed}} {
+    if (!recipe.is_none()) workload_.engine = with_recipe(to_path(recipe), workload_.model.read(), workload_.engine);
     add_inputs(inputs, workload_.model.read, workload_.inputs.given, workload_.files, lenders_);
   }
 
@@ -139,10 +138,10 @@ nb::str check_engine(nb::handle engine, nb::handle model, const char* device, co
 void bind_measure(nb::module_& module) {
   using nb::handle;
   nb::class_<BoundWorkload>(module, "Workload")
-      .def(nb::init<handle, handle, handle, handle, uint64_t, const char*, const char*, handle, bool, handle>(),
+      .def(nb::init<handle, handle, handle, handle, uint64_t, const char*, const char*, handle, bool, handle, handle>(),
            "model"_a, "inputs"_a.none(), "shapes"_a = nb::none(), "dims"_a = nb::none(), "seed"_a = 0,
            "device"_a = "cpu", "precision"_a = "f32", "threads"_a = nb::none(), "simplify"_a = true,
-           "cache"_a = nb::none())
+           "cache"_a = nb::none(), "recipe"_a = nb::none())
       .def("run", &BoundWorkload::run)
       .def("bench", &BoundWorkload::bench)
       .def("profile", &BoundWorkload::profile, "warmup"_a, "seconds"_a, "runs"_a, "engine"_a, "baseline"_a.none(),

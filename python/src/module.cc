@@ -40,6 +40,7 @@ NB_MODULE(_core, module) {
   bind_engines(module);
   bind_measure(module);
   bind_optimize(module);
+  bind_tune(module);
   bind_report(module);
   bind_plugins(module);
 }

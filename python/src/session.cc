@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "binding.h"
 #include "session/async.h"
+#include "session/recipe.h"
 
 namespace strop::python {
 namespace {
@@ -17,8 +18,9 @@ using namespace nb::literals;
 /// A `Session` and its port names as Python strings, so that a run converts and hashes none.
 class BoundSession {
  public:
-  BoundSession(nb::handle model, const SessionOptions& options) {
+  BoundSession(nb::handle model, SessionOptions options, nb::handle recipe) {
     const auto read = model_reader(model);
+    if (!recipe.is_none()) options = with_recipe(to_path(recipe), read(), options);
     run_interruptibly([&] { session_.emplace(read(), options); });
     for (const Port& port : session_->inputs()) input_names_.push_back(to_str(port.name));
     for (const Port& port : session_->outputs()) output_names_.push_back(to_str(port.name));
@@ -111,7 +113,7 @@ void bind_session(nb::module_& module) {
       .def(
           "__init__",
           [](BoundSession* self, nb::handle model, const char* device, const char* precision, nb::handle threads,
-             bool simplify, bool reference_only, nb::handle cache, const nb::dict& node_precisions) {
+             bool simplify, bool reference_only, nb::handle cache, const nb::dict& node_precisions, nb::handle recipe) {
             SessionOptions options{.threads = to_threads(threads),
                                    .device = device,
                                    .precision = precision,
@@ -120,10 +122,10 @@ void bind_session(nb::module_& module) {
                                    .cache = cache.is_none() ? "" : to_path(cache)};
             for (const auto [node, own] : node_precisions)
               options.node_precisions.emplace_back(from_str(node), from_str(own));
-            new (self) BoundSession(model, options);
+            new (self) BoundSession(model, options, recipe);
           },
           "model"_a, "device"_a = "cpu", "precision"_a = "f32", "threads"_a = nb::none(), "simplify"_a = true,
-          "reference_only"_a = false, "cache"_a = nb::none(), "node_precisions"_a = nb::dict())
+          "reference_only"_a = false, "cache"_a = nb::none(), "node_precisions"_a = nb::dict(), "recipe"_a = nb::none())
       .def("run", &BoundSession::run, "inputs"_a, "Runs the model on inputs by name, and returns outputs by name.")
       .def("run_async", &BoundSession::run_async, "inputs"_a,
            "Starts `run` in the background, and returns a `concurrent.futures.Future` of its outputs.")

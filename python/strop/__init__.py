@@ -7,9 +7,11 @@ from strop._measure import inspect, peak_flops, profile, run, write_html
 from strop._optimize import CheckFailed, list_rules, optimize, verify
 from strop._plugins import TensorType, check_worker, load_plugin, register_operator
 from strop._targets import list_targets, split
+from strop._tune import BudgetNotMet, quantize, tune
 from strop.scopes import Recorder
 
 __all__ = [
+    "BudgetNotMet",
     "CheckFailed",
     "Error",
     "Port",
@@ -27,10 +29,12 @@ __all__ = [
     "optimize",
     "peak_flops",
     "profile",
+    "quantize",
     "register_operator",
     "run",
     "set_log_level",
     "split",
+    "tune",
     "verify",
     "write_html",
 ]

@@ -16,7 +16,7 @@ FilePath = str | os.PathLike[str]
 Inputs = Mapping[str, Any] | FilePath | None
 Report = dict[str, Any]
 
-PAGES = ("strop.bench", "strop.profile", "strop.compare", "strop.verify")
+PAGES = ("strop.tune", "strop.bench", "strop.profile", "strop.compare", "strop.verify")
 
 
 class Options(TypedDict, total=False):
@@ -30,10 +30,11 @@ class Options(TypedDict, total=False):
     threads: int | None
     simplify: bool
     cache: FilePath | None
+    recipe: FilePath | None
 
 
 def write_html(report: Report, path: FilePath) -> None:
-    """Writes a report of `bench`, `profile`, `compare` or `verify` as one page that works offline."""
+    """Writes a report of `tune`, `bench`, `profile`, `compare` or `verify` as one page that works offline."""
     if report.get("format") not in PAGES:
         raise _core.Error(f"a page needs a report whose format is one of {', '.join(PAGES)}")
     _core.write_html(json.dumps(report, allow_nan=False), path)

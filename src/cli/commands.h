@@ -7,7 +7,9 @@
 namespace strop::cli {
 
 // Each is defined in the file of its name.
+std::unique_ptr<Command> tune_command();
 std::unique_ptr<Command> optimize_command();
+std::unique_ptr<Command> quantize_command();
 std::unique_ptr<Command> verify_command();
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> inspect_command();

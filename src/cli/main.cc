@@ -25,8 +25,8 @@ void find_worker_programs() {
 ExitStatus run_program(int argc, const char* const* argv) {
   find_worker_programs();
   const std::unique_ptr<Command> commands[] = {
-      optimize_command(), verify_command(), run_command(),     inspect_command(), split_command(),
-      targets_command(),  bench_command(),  profile_command(), compare_command(), worker_command(),
+      tune_command(),  optimize_command(), quantize_command(), verify_command(),  run_command(),     inspect_command(),
+      split_command(), targets_command(),  bench_command(),    profile_command(), compare_command(), worker_command(),
   };
   for (const auto& each : commands)
     each->repeated("--plugin", "FILE", "A shared library with back ends or custom operators", load_plugin);

@@ -11,17 +11,6 @@
 namespace strop::cli {
 namespace {
 
-constexpr int64_t kProgressIntervalNs = 2'000'000'000;
-
-/// Quick work prints nothing.
-std::function<void(std::string_view)> progress_printer() {
-  return [last = now_ns()](std::string_view activity) mutable {
-    if (now_ns() - last < kProgressIntervalNs || !log_enabled(LogLevel::kWarning)) return;
-    last = now_ns();
-    fmt::print(stderr, "strop: {}\n", activity);
-  };
-}
-
 void print_rules() {
   Table table("<<<");
   for (const RuleInfo& rule : list_rules()) {

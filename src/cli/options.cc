@@ -4,11 +4,15 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "io/files.h"
 #include "report/html.h"
+#include "session/recipe.h"
 
 namespace strop::cli {
 namespace {
+
+constexpr int64_t kProgressIntervalNs = 2'000'000'000;
 
 Setter into_list(std::vector<double>& target) {
   return [&target](const std::string& text) {
@@ -22,6 +26,14 @@ Setter into_list(std::vector<double>& target) {
 }
 
 }  // namespace
+
+std::function<void(std::string_view)> progress_printer() {
+  return [last = now_ns()](std::string_view activity) mutable {
+    if (now_ns() - last < kProgressIntervalNs || !log_enabled(LogLevel::kWarning)) return;
+    last = now_ns();
+    fmt::print(stderr, "strop: {}\n", activity);
+  };
+}
 
 void add_size_options(Command& command, SizeOptions& sizes) {
   command.repeated("--shape", "NAME:SIZES", "An input's shape, such as input:1x3x224x224",
@@ -39,7 +51,10 @@ void add_engine_options(Command& command, SessionOptions& options) {
 void add_input_options(Command& command, InputFiles& files) {
   command.repeated("--input", "[NAME=]FILE", "A .npy, .npz, .pb, PNG or JPEG file, or a test_data_set_N folder",
                    into(files.sources));
-  ImageOptions& image = files.image;
+  add_image_options(command, files.image);
+}
+
+void add_image_options(Command& command, ImageOptions& image) {
   command.option("--image-resize", "MODE", "Fit an image to its input by stretch, crop or pad [stretch]",
                  into(image.resize));
   command.option("--image-scale", "X", "Pixels become (pixel * scale - mean) / std [1/255]", into(image.scale));
@@ -54,6 +69,11 @@ void add_model_argument(Command& command, ModelSource& model) {
 
 void add_workload_options(Command& command, Workload& workload) {
   add_model_argument(command, workload.model);
+  // Options are stored in the order of their declaration, so this sees the model, and the next ones override it.
+  command.option("--recipe", "FILE", "Run with the precisions and threads that strop tune chose",
+                 [&workload](const std::string& path) {
+                   if (workload.model.read) workload.engine = with_recipe(path, workload.model.read(), workload.engine);
+                 });
   add_engine_options(command, workload.engine);
   command.option("--cache", "DIR", "Keep packed weights in this folder, for a faster start next time",
                  into(workload.engine.cache));
@@ -85,6 +105,11 @@ Results::Results(Command& command, Forms forms) {
   command.option("--json", "FILE", "Write the result as JSON; - is standard output", into(json_path_));
   if (forms == kWithPage)
     command.option("--html", "FILE", "Write the result as one page that works offline", into(html_path_));
+}
+
+const std::string& Results::page_or(const std::string& path) {
+  if (html_path_.empty()) html_path_ = path;
+  return html_path_;
 }
 
 void Results::write(std::string_view text, std::string_view json) const {

@@ -9,6 +9,9 @@
 
 namespace strop::cli {
 
+/// Prints what is being done to standard error, now and then. Quick work prints nothing.
+std::function<void(std::string_view)> progress_printer();
+
 // The options that several commands share, so that each has one spelling.
 
 /// `--shape` and `--dim`.
@@ -17,6 +20,7 @@ void add_size_options(Command& command, SizeOptions& sizes);
 void add_engine_options(Command& command, SessionOptions& options);
 /// `--input`, and how images are read.
 void add_input_options(Command& command, InputFiles& files);
+void add_image_options(Command& command, ImageOptions& image);
 void add_model_argument(Command& command, ModelSource& model);
 /// All of the above, `--no-simplify` and `--seed`.
 void add_workload_options(Command& command, Workload& workload);
@@ -34,6 +38,8 @@ class Results {
   explicit Results(Command& command, Forms forms = kPlain);
   /// With `--json -`, the JSON takes the place of the text.
   void write(std::string_view text, std::string_view json) const;
+  /// Has the page written to `path` unless `--html` names a file, and returns where it goes.
+  const std::string& page_or(const std::string& path);
   bool wants_json() const { return !json_path_.empty(); }
 
  private:

@@ -139,6 +139,11 @@ Tensor decode_numbers(const Header& header, std::string_view bytes) {
   return tensor;
 }
 
+Tensor decode_elements(const Header& header, std::string_view bytes) {
+  const bool is_text = header.type.starts_with('U') || header.type.starts_with('S');
+  return is_text ? decode_strings(header, bytes) : decode_numbers(header, bytes);
+}
+
 std::string encode_header(std::string_view type, const Shape& shape) {
   std::string sizes;
   for (const int64_t size : shape) sizes += fmt::format("{}, ", size);
@@ -170,12 +175,28 @@ std::string encode_strings(const Tensor& tensor) {
 Tensor decode_npy(std::string_view bytes) {
   Header header = take_header(bytes);
   if (header.column_major) std::ranges::reverse(header.shape);
-  const bool is_text = header.type.starts_with('U') || header.type.starts_with('S');
-  Tensor tensor = is_text ? decode_strings(header, bytes) : decode_numbers(header, bytes);
+  Tensor tensor = decode_elements(header, bytes);
   if (!header.column_major) return tensor;
   Ints reversed_axes(tensor.rank());
   std::iota(reversed_axes.rbegin(), reversed_axes.rend(), 0);
   return tensor.transposed(reversed_axes);
+}
+
+NpyRows::NpyRows(std::string_view start) : offset(start.size()) {
+  const Header header = take_header(start);
+  if (header.shape.empty()) fail("it is a scalar, so it has no rows");
+  if (header.column_major && header.shape.size() > 1)
+    fail("it is in Fortran order: save numpy.ascontiguousarray of it");
+  type = header.type;
+  big_endian = header.big_endian;
+  shape = header.shape;
+  offset -= start.size();
+}
+
+Tensor NpyRows::decode(std::string_view bytes, int64_t count) const {
+  Header header{.type = type, .big_endian = big_endian, .shape = shape};
+  header.shape[0] = count;
+  return decode_elements(header, bytes);
 }
 
 std::string encode_npy(const Tensor& tensor) {

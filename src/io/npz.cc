@@ -92,6 +92,24 @@ std::vector<NamedTensor> decode_npz(std::string_view bytes) {
   return tensors;
 }
 
+void stream_npz(const std::string& path, const std::function<void(const std::string&, std::string_view)>& receive) {
+  const Source source(zip_source_file_create(path.c_str(), 0, -1, nullptr));
+  if (!source) fail("it cannot be opened");
+  const Archive archive = open_archive(source, ZIP_RDONLY);
+  std::string part(1 << 20, '\0');
+  for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
+    const char* stored_name = zip_get_name(archive.get(), i, 0);
+    const Entry entry(zip_fopen_index(archive.get(), i, 0));
+    if (stored_name == nullptr || !entry) fail("entry {} is corrupt", i);
+    std::string name = stored_name;
+    if (name.ends_with(kExtension)) name.resize(name.size() - kExtension.size());
+    while (const zip_int64_t count = zip_fread(entry.get(), part.data(), part.size())) {
+      if (count < 0) fail("entry '{}': its data is corrupt", name);
+      receive(name, {part.data(), static_cast<size_t>(count)});
+    }
+  }
+}
+
 std::string encode_npz(std::span<const NamedTensor> tensors) {
   if (tensors.empty()) fail("there are no tensors to write");
   std::vector<std::string> arrays;

@@ -28,8 +28,8 @@ bool is_always_single(const Node& node, size_t index) {
 
 class Converter {
  public:
-  Converter(const Model& model, DType to)
-      : to_(to), from_(to == DType::kF16 ? DType::kF32 : DType::kF16), opset_(model.opset()) {}
+  Converter(const Model& model, DType to, const FloatTypeOptions& options)
+      : to_(to), from_(to == DType::kF16 ? DType::kF32 : DType::kF16), opset_(model.opset()), options_(options) {}
 
   /// `retypes_ports` is false for the body of a node that keeps the old type.
   void convert(Graph& graph, bool retypes_ports) {
@@ -129,7 +129,8 @@ class Converter {
 
   void convert(Node& node) {
     if (node.is("Constant")) return;  // Its readers convert it.
-    const bool converts = !(to_ == DType::kF16 && computes_sizes(node)) && takes_new_type(node);
+    const bool converts = !(to_ == DType::kF16 && computes_sizes(node)) && takes_new_type(node) &&
+                          !(options_.keeps && options_.keeps(node));
     if (!converts && (any_was_old(node.inputs()) || any_was_old(node.outputs()))) ++kept_;
     for (size_t i = 0; i < node.inputs().size(); ++i) {
       supply(node, i, !converts ? from_ : is_always_single(node, i) ? DType::kF32 : to_);
@@ -165,6 +166,7 @@ class Converter {
   DType to_;
   DType from_;
   int opset_;
+  const FloatTypeOptions& options_;
   size_t kept_ = 0;
   std::unordered_set<const Value*> retyped_;
   std::unordered_set<const Value*> sizes_;
@@ -173,11 +175,11 @@ class Converter {
 
 }  // namespace
 
-size_t convert_float_type(Model& model, DType to) {
+size_t convert_float_type(Model& model, DType to, const FloatTypeOptions& options) {
   if (to != DType::kF16 && to != DType::kF32) fail("a model can be converted to fp16 or fp32, not {}", name_of(to));
   infer(*model.graph);
-  Converter converter(model, to);
-  converter.convert(*model.graph, /*retypes_ports=*/true);
+  Converter converter(model, to, options);
+  converter.convert(*model.graph, !options.keeps_interface);
   for_each_node(model, [](Node& node) { node.op = nullptr; });
   model.graph->collect();
   infer(*model.graph);

@@ -5,7 +5,7 @@
 
 namespace strop {
 
-/// One page, which needs no other file and no network, that shows the JSON of `bench`, `profile`, `compare` or
+/// One page, which needs no other file and no network, that shows the JSON of `tune`, `bench`, `profile`, `compare` or
 /// `verify`.
 std::string to_html(std::string_view json);
 

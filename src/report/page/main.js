@@ -1,6 +1,6 @@
 // Draws the report that the page holds.
 
-const PAGES = { bench: benchPage, compare: comparePage, profile: profilePage, verify: verifyPage };
+const PAGES = { bench: benchPage, compare: comparePage, profile: profilePage, tune: tunePage, verify: verifyPage };
 
 function subtitle({ engine, device, instruction_set: instructions, precision, threads }) {
   if (engine?.name === "trace") return "The summary of a trace";
