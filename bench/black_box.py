@@ -29,7 +29,8 @@ ENGINES = ("onnxruntime", "openvino")
 PARTS = ("groups", "planted", "scope")
 TOP = 5
 TIE = 0.05
-PROFILER_ROUNDS = 3
+PROFILER_ROUNDS = range(3, 10)
+PROFILER_SECONDS = 6
 PLANTED = "planted"
 PLANTED_SHARE = 0.25
 PLANTED_COMPILES = 40
@@ -66,7 +67,10 @@ def judge(path: Path, feed: dict[str, Any], engine: str, arguments: argparse.Nam
     elapsed, groups, box = time.perf_counter() - start, report["nodes"], report["black_box"]
 
     graph = onnx.load(path).graph
-    own = [strop.profile(path, feed, warmup=0.1, seconds=0.7, **options) for _ in range(PROFILER_ROUNDS)]
+    own: list[Report] = []
+    end = time.perf_counter() + PROFILER_SECONDS
+    while len(own) < PROFILER_ROUNDS[0] or (len(own) < PROFILER_ROUNDS[-1] and time.perf_counter() < end):
+        own.append(strop.profile(path, feed, warmup=0, seconds=0.3, **options))
     rounds, left_over = zip(*(engine_times(groups, profile, graph) for profile in own), strict=True)
     reference = [statistics.median(column) for column in zip(*([t / sum(r) for t in r] for r in rounds), strict=True)]
     if arguments.save:
@@ -106,7 +110,7 @@ def plant(path: Path, size: int, planted: Path) -> None:
     products = [index for index, node in enumerate(nodes) if node.op_type in ("Conv", "MatMul")]
     at = products[len(products) * 3 // 5]
     tensor = nodes[at].input[0]
-    constants = {
+    constants: dict[str, Any] = {
         "plant_values": np.random.default_rng(0).random(size, np.float32),
         "plant_k": np.array([size // 2], np.int64),
         "plant_tiny": np.array(1e-9, np.float32),

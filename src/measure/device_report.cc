@@ -4,7 +4,6 @@
 #include <set>
 
 #include "base/text.h"
-#include "measure/engine.h"
 #include "measure/json.h"
 #include "ops/infer.h"
 #include "plugins/plugins.h"
@@ -29,6 +28,14 @@ double bytes_of(const std::vector<const Value*>& values) {
       bytes += static_cast<double>(value->fact.size().value()) * static_cast<double>(size_of(value->fact.dtype));
   }
   return bytes;
+}
+
+/// A session places nodes before it knows the free sizes, so they come only afterwards, to count FLOPs and bytes.
+void bind_sizes(Graph& graph, const Inputs& inputs) {
+  for (size_t i = 0; i < inputs.tensors.size(); ++i) {
+    if (inputs.tensors[i]) graph.inputs()[i]->fact = Fact::of(inputs.tensors[i]).type();
+  }
+  infer(graph);
 }
 
 void add_fallback(DeviceReport& report, const Model& model, const Node& node, const std::string& reason) {
@@ -70,27 +77,21 @@ DeviceReport place_on_device(const ModelSource& source, const SizeOptions& sizes
   if (!device && options.device != "cpu")
     fail("device '{}' is not available: choose cpu, or load its plug-in with --plugin", options.device);
   Model model = source.read();
-  SizeOptions fixed;
-  for (const auto& [name, tensor] : make_feed({.model = source, .inputs = {.sizes = sizes}}).inputs) {
-    if (!is_container(tensor.dtype())) fixed.shapes[name] = tensor.shape();
-  }
-  fix_input_shapes(model, fixed);
+  const Inputs inputs = make_inputs(model, {.sizes = sizes});
   prepare_for_engine(model, options.simplify);
 
   Remainder cpu;
   std::vector<Backend*> backends{&cpu};
   if (device) backends.insert(backends.begin(), device.get());
   DeviceReport report{.device = std::string(backends[0]->name())};
-  for (Placement& placement : partition(*model.graph, backends)) {
+  std::vector<Placement> placements = partition(*model.graph, backends);
+  for (Placement& placement : placements) {
     const Region& region = placement.region;
     std::string failure;
     if (placement.backend != nullptr) compile_region(region, placement.backend, backends, &failure);
-    DeviceReport::Part part{.device = std::string(placement.backend != nullptr ? placement.backend->name() : "cpu"),
-                            .input_bytes = bytes_of(region.inputs),
-                            .output_bytes = bytes_of(region.outputs)};
+    DeviceReport::Part part{.device = std::string(placement.backend != nullptr ? placement.backend->name() : "cpu")};
     std::set<uint32_t> origins;
     for (const Node* node : region.nodes) {
-      part.flops += cost_of(*node).flops;
       origins.insert(node->origins.begin(), node->origins.end());
       if (part.device == report.device) continue;
       add_fallback(report, model, *node,
@@ -101,6 +102,13 @@ DeviceReport place_on_device(const ModelSource& source, const SizeOptions& sizes
     }
     for (const uint32_t origin : origins) part.nodes.push_back(model.source_nodes[origin]);
     report.regions.push_back(std::move(part));
+  }
+  bind_sizes(*model.graph, inputs);
+  for (size_t i = 0; i < placements.size(); ++i) {
+    const Region& region = placements[i].region;
+    for (const Node* node : region.nodes) report.regions[i].flops += cost_of(*node).flops;
+    report.regions[i].input_bytes = bytes_of(region.inputs);
+    report.regions[i].output_bytes = bytes_of(region.outputs);
   }
   std::ranges::stable_sort(report.fallbacks, std::greater(), [](const auto& each) { return each.nodes.size(); });
   return report;

@@ -27,7 +27,7 @@ struct DeviceReport {
   std::vector<Fallback> fallbacks;
 };
 
-/// Partitions the model, with its sizes fixed, and compiles the device's regions.
+/// Partitions and compiles as a `Session` does. `sizes` count only for FLOPs and bytes.
 DeviceReport place_on_device(const ModelSource& source, const SizeOptions& sizes, const SessionOptions& options);
 
 std::string to_text(const DeviceReport& report);

@@ -100,6 +100,16 @@ def test_the_placement_report_says_what_runs_where_and_why(examples, tmp_path):
     assert "it has only Conv, Relu and Add" in text
 
 
+@pytest.mark.usefixtures("examples")
+def test_the_placement_report_knows_no_more_sizes_than_a_session(capfd):
+    model = parse("g (float[1, 2, h, 4] x) => (y) { r = Relu(x) [sum] y = Add(x, r) }")
+    load(model, device="onednn")
+    assert "leaves 1 of 2 nodes" in capfd.readouterr().err
+    placement = strop.inspect(model.SerializeToString(), dims={"h": 3}, device="onednn")["placement"]
+    assert [fallback["nodes"] for fallback in placement["fallbacks"]] == [["sum"]]
+    assert placement["copied_bytes"] == 2 * 2 * 3 * 4 * 4
+
+
 def test_the_example_operator_runs_folds_and_checks_its_input(examples, tmp_path):
     def snake(alpha="2.0", dtype="float"):
         text = f"""g ({dtype}[n, 3] x) => (y) {{

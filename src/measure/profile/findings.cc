@@ -158,7 +158,7 @@ class Diagnosis {
     const Group group = claim([&](const NodeProfile& node) { return node.op == op; });
     if (group.usage.share < kLargeShare) return;
     add("hot-operator", group, fmt::format("{} takes {} of the time.", op, percent(group.usage.share)),
-        "Profile the model on Strop's engine, which counts FLOPs and bytes, to see how near the machine's limits "
+        "Profile the model on Strop's CPU engine, which counts FLOPs and bytes, to see how near the machine's limits "
         "these nodes are.");
   }
 
