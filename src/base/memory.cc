@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include <hwy/base.h>
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -61,13 +62,23 @@ class Recycler {
   void give_back(void* block, size_t size) {
     const std::lock_guard lock(mutex_);
     blocks_.emplace_back(block, size);
-    for (held_ += size; held_ > kMostRecycled; blocks_.pop_front()) {
+    held_ += size;
+    shrink_to(kMostRecycled);
+  }
+
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    shrink_to(0);
+  }
+
+ private:
+  void shrink_to(size_t bytes) {
+    for (; held_ > bytes; blocks_.pop_front()) {
       std::free(blocks_.front().first);
       held_ -= blocks_.front().second;
     }
   }
 
- private:
   std::mutex mutex_;
   std::deque<std::pair<void*, size_t>> blocks_;
   size_t held_ = 0;
@@ -77,6 +88,11 @@ class Recycler {
 
 RecyclingScope::RecyclingScope() : outer_(std::exchange(recycling, true)) {}
 RecyclingScope::~RecyclingScope() { recycling = outer_; }
+
+void release_free_memory() {
+  Recycler::instance().clear();
+  malloc_trim(0);
+}
 
 void check_memory(size_t count, size_t size) {
   const double wanted = static_cast<double>(count) * static_cast<double>(size);

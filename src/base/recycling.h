@@ -15,4 +15,7 @@ class RecyclingScope {
   bool outer_;
 };
 
+/// Empties that store, and gives the allocator's free memory back to the system.
+void release_free_memory();
+
 }  // namespace strop

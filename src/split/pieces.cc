@@ -6,10 +6,12 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/recycling.h"
 #include "base/text.h"
 #include "graph/copy.h"
 #include "io/files.h"
 #include "io/onnx.h"
+#include "optimize/census.h"
 
 namespace strop {
 namespace {
@@ -61,9 +63,7 @@ const Port* find_port(std::span<const Model> models, std::vector<Port> Graph::*p
 
 class MemoryLimitScope {
  public:
-  explicit MemoryLimitScope(size_t bytes) {
-    if (bytes > 0 && bytes < outer_) set_memory_limit(std::min(outer_, allocated_bytes() + bytes));
-  }
+  explicit MemoryLimitScope(size_t bytes) { set_memory_limit(std::min(outer_, bytes)); }
   ~MemoryLimitScope() { set_memory_limit(outer_); }
   MemoryLimitScope(const MemoryLimitScope&) = delete;
   MemoryLimitScope& operator=(const MemoryLimitScope&) = delete;
@@ -147,9 +147,14 @@ std::vector<NamedTensor> run_pieces(const Pieces& pieces, std::vector<NamedTenso
   }
   std::map<std::string, Tensor> live;
   for (NamedTensor& input : inputs) live[input.name] = std::move(input.tensor);
-  const MemoryLimitScope scope(pieces.memory_limit);
+  const size_t already_allocated = allocated_bytes();
   for (size_t i = 0; i < pieces.models.size(); ++i) {
     try {
+      // The pages of the piece's file are resident too, though they are not allocated.
+      const size_t left =
+          pieces.memory_limit - std::min(pieces.memory_limit, take_census(pieces.models[i]).weight_bytes);
+      const MemoryLimitScope scope(pieces.memory_limit > 0 ? already_allocated + std::min(left, memory_limit())
+                                                           : SIZE_MAX);
       run_piece(pieces.models[i], live, options);
     } catch (const Error& error) {
       const std::string limit = format_bytes(static_cast<double>(pieces.memory_limit));
@@ -161,6 +166,7 @@ std::vector<NamedTensor> run_pieces(const Pieces& pieces, std::vector<NamedTenso
       return std::ranges::count(wanted, entry.first) == 0 &&
              find_port(later, &Graph::input_ports, entry.first) == nullptr;
     });
+    release_free_memory();
   }
   std::vector<NamedTensor> outputs;
   for (const std::string& name : wanted) outputs.push_back({name, live[name]});

@@ -13,7 +13,7 @@ struct Pieces {
   /// The original's, in its order.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  /// What tensors, packed weights and arenas may take at once. 0 is no limit.
+  /// What a piece's weights, mapped and packed, and all tensors and arenas may take at once. 0 is no limit.
   size_t memory_limit = 0;
 };
 

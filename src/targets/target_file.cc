@@ -14,6 +14,8 @@ constexpr std::string_view kKeys[] = {"extends",  "name",        "source",   "no
                                       "unlisted", "accelerated", "fallback", "rejected", "limit"};
 constexpr int kFormatVersion = 1;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+/// Lists that are pasted from a web page or a PDF have them.
+constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 constexpr std::string_view kBlanks = " \t";
 
 std::string_view trimmed(std::string_view text) {
@@ -183,8 +185,10 @@ class Reader {
 Target parse_target(std::string_view text, std::string name) {
   if (text.find('\0') != std::string_view::npos) fail("a target file is UTF-8 text, and this is binary or UTF-16");
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  std::string plain(text);
+  for (size_t at = 0; (at = plain.find(kNoBreakSpace, at)) != std::string::npos;) plain.replace(at, 2, " ");
   Reader reader(std::move(name));
-  for (const auto& [line, statement] : statements_of(text)) {
+  for (const auto& [line, statement] : statements_of(plain)) {
     try {
       reader.read(statement);
     } catch (const Error& error) {

@@ -29,15 +29,19 @@ class Sampling {
   Expr by_product() const {
     if (element_count(sizes_) > kMaxPixelsOfProduct) fail("the image is too large");
     Builder& b = *pixels_.b;
-    Expr weights = pixels_;
-    for (int64_t axis = 0, count = 1; axis < std::ssize(sizes_); ++axis) {
+    // Everything has rank 4, with the axes so far on axis 1 and the next on axis 2, since NPUs move axes slowly.
+    const auto tent = [&](size_t axis) {
       const int64_t size = sizes_[axis];
-      const Tensor positions = Tensor::from_ints(pixels_.fact().dtype, {1, size, 1}, identity_permutation(size));
-      const Expr tent = (1 - (coordinates_[axis] - pixels_.with(b.constant(positions))).op("Abs")).op("Relu");
-      weights = axis == 0 ? tent : weights.reshape({0, count, 1, -1}) * tent.reshape({0, 1, size, -1});
-      weights = weights.reshape({0, count *= size, -1});
+      const Shape shape = axis == 0 ? Shape{1, size, 1, 1} : Shape{1, 1, size, 1};
+      Value* positions = b.constant(Tensor::from_ints(pixels_.fact().dtype, shape, identity_permutation(size)));
+      return (1 - (coordinates_[axis].reshape({0, 1, 1, -1}) - pixels_.with(positions)).op("Abs")).op("Relu");
+    };
+    Expr weights = tent(0);
+    int64_t count = sizes_[0];
+    for (size_t axis = 1; axis < sizes_.size(); ++axis) {
+      weights = (weights * tent(axis)).reshape({0, count *= sizes_[axis], 1, -1});
     }
-    return arranged(pixels_.op("MatMul", weights));
+    return arranged(pixels_.op("MatMul", weights.reshape({0, count, -1})));
   }
 
   Expr by_gather() const {

@@ -155,6 +155,19 @@ Expr trilu_by_mask(Expr x, const Node& node) {
   return x.with(x.b->add("Trilu", {everywhere, node.input(1)}, node.attributes)).choose(x, x.number(0));
 }
 
+/// The indexed axes become one.
+Expr gather_nd_by_gather(Expr x, const Node& node) {
+  if (node.attributes.integer("batch_dims", 0) != 0) fail("it has batch axes");
+  const Expr indices = x.with(node.input(1)).as(DType::kI64);
+  const std::span<const Dim> dims = x.fact().dims();
+  const Shape indexed = to_shape(dims.first(indices.fact().dim(-1).value()));
+  Dims flat(dims.begin() + std::ssize(indexed), dims.end());
+  flat.insert(flat.begin(), element_count(indexed));
+  const Expr from_start = indices.op("Less", indices.number(0)).choose(indices + x.with(x.b->ints(indexed)), indices);
+  const Expr offsets = (from_start * x.with(x.b->ints(dense_strides(indexed)))).reduce("ReduceSum", {-1}, false);
+  return reshaped(x, flat).op("Gather", offsets);
+}
+
 Expr part_of_shape(Expr x, const Node& node) {
   return x.with(x.b->slice(x.op("Shape").value, {node.attributes.integer("start", 0)},
                            {node.attributes.integer("end", INT64_MAX)}, {0}));
@@ -189,10 +202,11 @@ void add_layout_formulas(Formulas& formulas) {
                     true},
                    {"lower-batch", "", {"Slice"}, of_first_input(slice_in_one_batch), true},
                    {"lower-movement",
-                    "Rewrites Tile, Trilu, CastLike and a part of a Shape",
+                    "Rewrites Tile, Trilu, GatherND, CastLike and a part of a Shape",
                     {"Tile"},
                     of_first_input(tile_by_concat)},
                    {"lower-movement", "", {"Trilu"}, of_first_input(trilu_by_mask)},
+                   {"lower-movement", "", {"GatherND"}, of_first_input(gather_nd_by_gather)},
                    {"lower-movement", "", {"CastLike"}, of_first_input(cast_like)},
                    {"lower-movement", "", {"Shape"}, of_first_input(part_of_shape)}});
 }

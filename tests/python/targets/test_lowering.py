@@ -49,6 +49,7 @@ CASES = [
     ("Attention", QKV, {"opset": 23, "is_causal": 1}),
     ("Attention", [*QKV, np.tril(np.ones((5, 5), bool), -1)], {"opset": 23}),
     ("Tile", [X, np.int64([1, 2, 1, 3])], {"constants": [1]}),
+    ("GatherND", [X, np.int64([[[1, -1], [0, 2]], [[-2, 3], [1, 0]]])], {"constants": [1]}),
     ("DepthToSpace", [X], {"blocksize": 2}),
 ]
 

@@ -104,7 +104,7 @@ def test_a_file_can_extend_a_shipped_target(tmp_path):
     "text",
     [
         "\ufeffstrop-target: 1\r\naccelerated: Relu Add\r\nfallback: Sin Cos\r\n",
-        "strop-target: 1\raccelerated: Relu, Add\rfallback: Sin,Cos",
+        "strop-target: 1\raccelerated: Relu,\u00a0Add\rfallback: Sin,Cos",
         "# Größe\n\nStrop-Target : 1 # one\nAccelerated:\n\tRelu\n\n  #\n  Add  \nfallback: Sin\nfallback: Cos\n\n",
         "  strop-target: 1\n  accelerated: Relu\n    Add\n  fallback: Sin Cos\n",
     ],
