@@ -69,7 +69,7 @@ void Runs::narrow(const Kernels& kernels, const float* x, int64_t stride, int64_
 void pack(const Kernels& kernels, const MatrixLayout& layout, const void* from, float* to, Share panels) {
   const Panels cut(kernels, layout.columns);
   const Runs runs(layout.arithmetic, layout.depth);
-  const bool taps_are_inside = layout.taps > 1 && layout.tap_stride == 1 && layout.depth_stride == layout.taps &&
+  const bool taps_are_inside = layout.taps > 1 && layout.tap_stride == 1 && layout.depth_stride == layout.taps && layout.column_stride > 1 &&
                                layout.arithmetic != Arithmetic::kThinF32;
   for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
     const int64_t first = cut.first_column(panel);

@@ -23,8 +23,8 @@ constexpr int64_t kLargestRearranged = 1 << 18;
 }  // namespace
 
 float* Destination::output_at(const Frame& frame, int64_t rows, int64_t columns) const {
-  const int64_t size = rescaling && rescaling->output_grid ? 1 : sizeof(float);
-  return frame.at(Address{output.buffer, output.bytes + (rows * row_stride + columns) * size});
+  const int64_t size = rescaling && rescaling->writes_codes() ? 1 : sizeof(float);
+  return frame.at(Address{output.buffer, output.bytes + ((rows - first_row) * row_stride + columns) * size});
 }
 
 Epilogue Destination::epilogue_at(const Frame& frame, int64_t rows, int64_t columns) const {
@@ -49,7 +49,9 @@ std::optional<Rescaling> Destination::rescaling_at(const Frame& frame, int64_t r
   bound.output = frame.at(output);
   bound.output_stride = row_stride;
   bound.table = table ? frame.at<uint8_t>(*table) : nullptr;
-  return bound.at(rows, columns);
+  bound = bound.at(rows, columns);
+  bound.output = output_at(frame, rows, columns);
+  return bound;
 }
 
 std::vector<uint32_t> Destination::buffers() const {

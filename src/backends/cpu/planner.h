@@ -28,6 +28,8 @@ struct Destination {
   Address output;
   int64_t channels = 0;
   int64_t row_stride = 0;
+  /// The row that `output` points at, for a reader that keeps only some.
+  int64_t first_row = 0;
   std::optional<Address> bias;
   std::optional<Address> residual;
   int64_t residual_stride = 0;
@@ -41,6 +43,12 @@ struct Destination {
   std::optional<Address> table;
 };
 
+/// A producer's rows in runs that can each be computed by itself, and stay in cache.
+struct Strips {
+  std::vector<Share> rows;
+  std::function<void(const Frame&, const Destination&, int64_t strip, int thread)> compute;
+};
+
 /// A product or convolution that is not in the plan yet, so that its reader can still extend the epilogue, or have it
 /// write straight into a larger buffer.
 struct Producer {
@@ -51,6 +59,7 @@ struct Producer {
   std::function<StepFunction(const Destination&)> make_step;
   /// Set for a plain product, which its reader may run itself, a part at a time.
   std::shared_ptr<const Products> products;
+  std::optional<Strips> strips;
   /// Whether the step can do a `Rescaling`.
   bool can_rescale = false;
 };

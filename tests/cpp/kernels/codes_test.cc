@@ -28,11 +28,11 @@ Value* integer_product(Trial& t, const char* op, const Shape& x, const Shape& w,
   const DType x_type = t.one_of({DType::kU8, DType::kI8});
   const DType w_type = t.one_of({DType::kU8, DType::kI8, DType::kI8});
   Value* x_zero = t.one_in(2) ? codes(t, x_type, {}) : t.operand_of(x_type, {}, lowest(x_type), highest(x_type));
-  return t.add(op,
-               {t.operand_of(x_type, x, lowest(x_type), highest(x_type)), codes(t, w_type, w),
-                t.one_in(4) ? nullptr : x_zero,
-                t.one_in(3) ? codes(t, w_type, t.one_in(2) ? Shape{channels} : Shape{}) : nullptr},
-               attributes);
+  return t.add(
+      op,
+      {t.operand_of(x_type, x, lowest(x_type), highest(x_type)), codes(t, w_type, w), t.one_in(4) ? nullptr : x_zero,
+       t.one_in(3) ? codes(t, w_type, t.one_in(2) ? Shape{channels} : Shape{}) : nullptr},
+      attributes);
 }
 
 TEST(Integer, MatMul) {
@@ -65,13 +65,16 @@ TEST(Integer, ExtremeCodesDoNotSaturate) {
   run_trials(4, [](Trial& t) {
     t.kernel = "gemm-int8";
     const Tensor weights = Tensor::scalar(DType::kI8, t.one_in(2) ? -128 : 127).broadcast_to({512, 40});
-    t.output(t.add("MatMulInteger", {t.input(Tensor::scalar(DType::kU8, 255).broadcast_to({7, 512})), t.constant(weights)}));
+    t.output(
+        t.add("MatMulInteger", {t.input(Tensor::scalar(DType::kU8, 255).broadcast_to({7, 512})), t.constant(weights)}));
   });
 }
 
 struct Quantizer {
   explicit Quantizer(Trial& trial)
-      : t(trial), scale(t.constant(Tensor::scalar(DType::kF32, t.one_of({0.25, 0.5, 2.0})))), zero(codes(t, DType::kU8, {})) {}
+      : t(trial),
+        scale(t.constant(Tensor::scalar(DType::kF32, t.one_of({0.25, 0.5, 2.0})))),
+        zero(codes(t, DType::kU8, {})) {}
   Value* encode(Value* x) const { return t.add("QuantizeLinear", {x, scale, zero}); }
   Value* decode(Value* x) const { return t.add("DequantizeLinear", {x, scale, zero}); }
 
@@ -86,16 +89,19 @@ Value* whole_numbers(Trial& t, const Shape& shape, double size) {
 
 /// `[batch, channels, height, width]` that lies channels-last.
 Value* image_of_codes(Trial& t, const Shape& shape) {
-  return t.transpose(t.input(random_tensor({shape[0], shape[2], shape[3], shape[1]}, t.seed(), 0, 256, DType::kU8)), {0, 3, 1, 2});
+  return t.transpose(t.input(random_tensor({shape[0], shape[2], shape[3], shape[1]}, t.seed(), 0, 256, DType::kU8)),
+                     {0, 3, 1, 2});
 }
 
 Value* scaled_convolution(Trial& t, Value* x, int64_t outputs, int64_t side) {
-  Value* y = t.add("ConvInteger", {x, codes(t, DType::kI8, {outputs, shape_of(x)[1], side, side}), codes(t, DType::kU8, {})},
-                   {{"pads", Ints(4, side / 2)}});
+  Value* y =
+      t.add("ConvInteger", {x, codes(t, DType::kI8, {outputs, shape_of(x)[1], side, side}), codes(t, DType::kU8, {})},
+            {{"pads", Ints(4, side / 2)}});
   if (t.one_in(3)) y = t.add("Add", {y, t.constant(random_tensor({outputs, 1, 1}, t.seed(), -999, 999, DType::kI32))});
   std::vector<double> scales(t.one_in(3) ? 1 : outputs);
   for (double& scale : scales) scale = t.one_of({0x1p-9, 0x1p-10});
-  y = t.add("Mul", {t.cast(y, DType::kF32), t.constant(Tensor::from_doubles(DType::kF32, {std::ssize(scales), 1, 1}, scales))});
+  y = t.add("Mul", {t.cast(y, DType::kF32),
+                    t.constant(Tensor::from_doubles(DType::kF32, {std::ssize(scales), 1, 1}, scales))});
   return t.one_in(3) ? y : t.add("Add", {y, whole_numbers(t, {outputs, 1, 1}, 9)});
 }
 
@@ -109,7 +115,8 @@ TEST(Rescaling, TakesAWholeResidualBlock) {
     const Shape shape = {t.size(2), t.size(90), t.size(7), t.size(9)};
     const Quantizer other(t), between(t), last(t);
     Value* residual = t.one_in(3) ? nullptr : other.decode(image_of_codes(t, shape));
-    Value* y = scaled_convolution(t, image_of_codes(t, {shape[0], 4 * t.size(9), shape[2], shape[3]}), shape[1], t.one_of({1, 3}));
+    Value* y = scaled_convolution(t, image_of_codes(t, {shape[0], 4 * t.size(9), shape[2], shape[3]}), shape[1],
+                                  t.one_of({1, 3}));
     if (t.one_in(2)) y = between.decode(between.encode(t.one_in(2) ? t.add("Relu", {y}) : y));
     const bool activates_first = t.one_in(3);
     if (activates_first) y = activation(t, y);
@@ -117,8 +124,13 @@ TEST(Rescaling, TakesAWholeResidualBlock) {
     if (!activates_first && t.one_in(2)) y = activation(t, y);
     if (!t.one_in(4)) {
       y = last.encode(y);
-      if (t.one_in(3)) y = own(t, "Lookup", {y, codes(t, DType::kU8, {256})});
-      if (t.one_in(3)) y = t.concat({image_of_codes(t, shape), y}, 1);
+      const bool looks_up = t.one_in(2);
+      if (looks_up) y = own(t, "Lookup", {y, codes(t, DType::kU8, {256})});
+      if (t.one_in(3)) {
+        y = t.concat({image_of_codes(t, shape), y}, 1);
+      } else if (looks_up && t.one_in(2)) {
+        y = other.decode(y);
+      }
     }
     t.exact = true;
     t.kernel = "convolution-int8";
@@ -151,15 +163,18 @@ TEST(Codes, LookupAndMaximum) {
 
 TEST(CodedWeights, FewRowsOrMany) {
   run_trials(50, [](Trial& t) {
-    const int64_t bits = t.one_of({4, 8}), block_size = t.one_of({8, 32, 96, 256}), blocks = t.size(9), columns = t.size(90);
+    const int64_t bits = t.one_of({4, 8}), block_size = t.one_of({8, 32, 96, 256}), blocks = t.size(9),
+                  columns = t.size(90);
     const int64_t depth = blocks * block_size, levels = 1 << bits;
     const Tensor zeros = random_tensor(t.one_in(2) ? Shape{} : Shape{columns, blocks}, t.seed(), 0, levels, DType::kU8);
     t.kernel = "gemm-coded";
     t.sums_products(depth);
-    Value* y = own(t, "CodedMatMul",
-                   {t.operand({t.size(2), t.size(t.one_in(2) ? 2 : 20), depth}), codes(t, DType::kU8, {columns, depth * bits / 8}),
-                    t.constant(t.random({columns, blocks}, -1.0 / levels, 1.0 / levels)), t.constant(zeros.broadcast_to({columns, blocks}))},
-                   {{"bits", bits}, {"block_size", block_size}});
+    Value* y = own(
+        t, "CodedMatMul",
+        {t.operand({t.size(2), t.size(t.one_in(2) ? 2 : 20), depth}), codes(t, DType::kU8, {columns, depth * bits / 8}),
+         t.constant(t.random({columns, blocks}, -1.0 / levels, 1.0 / levels)),
+         t.constant(zeros.broadcast_to({columns, blocks}))},
+        {{"bits", bits}, {"block_size", block_size}});
     t.output(t.one_in(2) ? y : t.add("Relu", {t.add("Add", {y, t.weights({columns})})}));
   });
 }

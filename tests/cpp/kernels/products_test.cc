@@ -234,6 +234,45 @@ TEST(Conv, ExpansionRunsWithItsDepthwise) {
   });
 }
 
+TEST(Conv, ProjectionTakesEachStrip) {
+  const std::set<std::string> ran = run_trials(4, [](Trial& t) {
+    const int64_t channels = t.between(40, 70), outputs = t.between(17, 30);
+    Value* y = t.add(
+        "Conv", {t.operand({6, 4, t.between(9, 30), t.between(9, 20)}), t.constant(t.random({channels, 4, 1, 1}))});
+    y = t.add("Conv", {t.add("Relu", {y}), t.constant(t.random({channels, 1, 3, 3}))},
+              {{"group", channels}, {"pads", Ints(4, 1)}, {"strides", Ints(2, t.between(1, 2))}});
+    t.sums_products(9 * channels);
+    t.output(with_epilogue(t, t.add("Conv", {t.add("Relu", {y}), t.constant(t.random({outputs, channels, 1, 1}))}), 1));
+  });
+  EXPECT_TRUE(ran.contains("convolution+depthwise+convolution"));
+}
+
+TEST(Conv, WeightsTakeTheGatesOfTheirInput) {
+  run_trials(12, [](Trial& t) {
+    const Shape image = {t.size(3), t.between(2, 40), t.between(10, 14), t.between(12, 20)};
+    Value* gated = t.add("Mul", {t.operand(image), t.operand({image[0], image[1], 1, 1})});
+    t.kernel = "gate-weights";
+    t.sums_products(image[1]);
+    t.output(with_epilogue(t, t.add("Conv", {gated, t.constant(t.random({t.between(16, 40), image[1], 1, 1}))}), 1));
+  });
+}
+
+TEST(Epilogue, ADenseBlockCopiesNothing) {
+  run_trials(8, [](Trial& t) {
+    const auto layer = [&](Value* x) {
+      return t.add("Conv", {x, t.constant(t.random({t.between(16, 30), shape_of(x)[1], 1, 1}, -0.1, 0.1))});
+    };
+    Value* all = layer(t.input(t.random({t.size(2), 5, t.between(2, 6), t.between(2, 6)})));
+    for (int i = 0; i < 3; ++i) {
+      Value* next = i == 1 ? t.add("MaxPool", {all}, {{"kernel_shape", Ints{3, 3}}, {"pads", Ints(4, 1)}}) : layer(all);
+      all = t.concat(t.one_in(2) ? std::vector{all, next} : std::vector{next, all}, 1);
+    }
+    t.magnitude = 2;
+    t.fused = {"Concat"};
+    t.output(layer(all));
+  });
+}
+
 TEST(Products, FewColumns) {
   const std::set<std::string> ran = run_trials(40, [](Trial& t) {
     const int64_t columns = t.between(1, 9);
@@ -245,7 +284,10 @@ TEST(Products, FewColumns) {
       t.output(with_epilogue(t, matrix_product(t, {sizes[0]}, sizes[1], columns), 1));
     }
   });
-  EXPECT_TRUE(ran.contains("gemm-thin") || cpu::available_kernels().back().lanes == 1);
+  // A column cannot be fewer than the portable kernels' one lane.
+  if (cpu::available_kernels().back().lanes > 1) {
+    EXPECT_TRUE(ran.contains("gemm-thin"));
+  }
 }
 
 /// A product that is large enough to be narrowed, where each operand is off by up to `rounding` of its largest value.

@@ -106,6 +106,23 @@ void look_up(const uint8_t* table, const uint8_t* from, uint8_t* to, int64_t cou
 }
 
 void rescale(const Rescaling& r, float* sums, int64_t stride, int64_t rows, int64_t columns) {
+  if (r.table_grid) {  // Each row's codes wait at its start, where its sums have been read already.
+    Rescaling in_place = r;
+    in_place.table_grid.reset();
+    in_place.output = sums;
+    in_place.output_stride = stride * int64_t{sizeof(float)};
+    rescale(in_place, sums, stride, rows, columns);
+    const Vec scale = splat(r.table_grid->scale);
+    const Vec centre = splat(r.table_grid->zero);
+    for (int64_t i = 0; i < rows; ++i) {
+      const auto* codes = reinterpret_cast<const uint8_t*>(sums + i * stride);
+      float* out = static_cast<float*>(r.output) + i * r.output_stride;
+      for_each_vector(columns, [=](int64_t j, auto access) STROP_LAMBDA {
+        access.store((hn::ConvertTo(F32(), access.load_bytes(codes + j)) - centre) * scale, out + j);
+      });
+    }
+    return;
+  }
   if (is_at_most_a_clamp(r.activation) && !r.residual_last) {
     choose(r)(r, sums, stride, rows, columns);
   } else {

@@ -31,6 +31,8 @@ struct Sweep {
   }
 };
 
+/// Without vector instructions, Highway rounds by way of an integer, which NaN has none of.
+constexpr bool kIsPortable = HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128;
 /// Highway's sine and cosine hold up to this.
 constexpr float kLargestAngle = 39000;
 
@@ -53,10 +55,10 @@ HWY_NOINLINE void apply_unary(const Function& f, const Sweep sweep) {
   switch (f.op) {
     STROP_CASE(kAbs, hn::Abs(x));
     STROP_CASE(kNeg, hn::Neg(x));
-    STROP_CASE(kFloor, hn::Floor(x));
-    STROP_CASE(kCeil, hn::Ceil(x));
-    STROP_CASE(kRound, HWY_TARGET == HWY_SCALAR ? lane_by_lane(nearbyintf, x) : hn::Round(x));
-    STROP_CASE(kTruncate, hn::Trunc(x));
+    STROP_CASE(kFloor, kIsPortable ? lane_by_lane(floorf, x) : hn::Floor(x));
+    STROP_CASE(kCeil, kIsPortable ? lane_by_lane(ceilf, x) : hn::Ceil(x));
+    STROP_CASE(kRound, kIsPortable ? lane_by_lane(nearbyintf, x) : hn::Round(x));
+    STROP_CASE(kTruncate, kIsPortable ? lane_by_lane(truncf, x) : hn::Trunc(x));
     STROP_CASE(kReciprocal, splat(1) / x);
     STROP_CASE(kSqrt, hn::Sqrt(x));
     STROP_CASE(kExp, exp(x));
@@ -67,7 +69,9 @@ HWY_NOINLINE void apply_unary(const Function& f, const Sweep sweep) {
     STROP_CASE(kTanh, tanh(x));
     STROP_CASE(kClamp, clamp(x, alpha, beta));
     STROP_CASE(kLeakyRelu, hn::IfThenElse(hn::Lt(x, zero()), x * alpha, x));
-    STROP_CASE(kElu, hn::IfThenElse(hn::Lt(x, zero()), alpha * hn::Expm1(F32(), clamp(x, splat(-80), zero())), x));
+    STROP_CASE(kElu, hn::IfThenElse(
+                         hn::Lt(x, zero()),
+                         alpha * hn::Expm1(F32(), hn::IfThenElseZero(hn::Lt(x, zero()), at_least(splat(-80), x))), x));
     STROP_CASE(kSigmoid, sigmoid(x));
     STROP_CASE(kHardSigmoid, hard_sigmoid(x));
     STROP_CASE(kHardSwish, x * hard_sigmoid(x));
@@ -79,6 +83,9 @@ HWY_NOINLINE void apply_unary(const Function& f, const Sweep sweep) {
     STROP_CASE(kNot, truth(hn::Eq(x, zero())));
     STROP_CASE(kIsNaN, truth(hn::IsNaN(x)));
     STROP_CASE(kSaturate, hn::IfThenElse(hn::Ge(x, alpha), at_most(beta, x), alpha));
+    STROP_CASE(kToCode, hn::IfThenElseZero(hn::Eq(x, x), clamp(x / alpha + splat(kRounder) - (splat(kRounder) - beta),
+                                                               zero(), splat(255))));
+    STROP_CASE(kFromCode, (x - beta) * alpha);
     default:
       return sweep([](Vec x) STROP_LAMBDA { return x; });
   }

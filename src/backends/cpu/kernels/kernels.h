@@ -18,7 +18,7 @@ namespace strop::cpu {
 enum class Op : uint8_t {
   kCopy, kAbs, kNeg, kFloor, kCeil, kRound, kTruncate, kReciprocal, kSqrt, kExp, kLog, kErf, kSin, kCos, kTanh,
   kClamp, kLeakyRelu, kElu, kSigmoid, kHardSigmoid, kHardSwish, kSwish, kMish, kSoftplus, kGelu, kGeluTanh,
-  kNot, kIsNaN, kSaturate,
+  kNot, kIsNaN, kSaturate, kToCode, kFromCode,
   kAdd, kSub, kMul, kDiv, kPow, kMin, kMax, kPRelu, kEqual, kLess, kLessOrEqual,
   kSelect,
 };
@@ -27,6 +27,7 @@ enum class Op : uint8_t {
 struct Function {
   Op op = Op::kCopy;
   /// The bounds of kClamp and kSaturate, or an activation's attributes. kSaturate sends NaN to the low bound.
+  /// For kToCode and kFromCode, which go to and from uint8, the scale and the zero point.
   float alpha = 0;
   float beta = 0;
 };
@@ -55,8 +56,9 @@ struct Rescaling {
   /// The same, from that row and column on.
   Rescaling at(int64_t row, int64_t column) const;
   void* output_at(int64_t row, int64_t column) const {
-    return static_cast<std::byte*>(output) + (row * output_stride + column) * (output_grid ? 1 : 4);
+    return static_cast<std::byte*>(output) + (row * output_stride + column) * (writes_codes() ? 1 : 4);
   }
+  bool writes_codes() const { return output_grid && !table_grid; }
 
   /// int32 sums become `sum * scales + bias`. Both may be null.
   bool from_integers = false;
@@ -76,6 +78,8 @@ struct Rescaling {
   std::optional<Grid> output_grid;
   /// What each of the output's codes is replaced with, or null.
   const uint8_t* table = nullptr;
+  /// If set, those codes are then dequantised, and the output is floats after all.
+  std::optional<Grid> table_grid;
 };
 
 inline Rescaling Rescaling::at(int64_t row, int64_t column) const {

@@ -64,8 +64,7 @@ bool lower_gated(Planner& p, Convolution conv, const RightOperand& weights) {
   const int64_t pixels = element_count(conv.window.output);
   const Expr product = p.unstored(p.input(0));
   if (!product || product->operands.size() != 1 || product->operands[0]->function.op != Op::kMul ||
-      weights.packed == nullptr || weights.arithmetic != Arithmetic::kF32 || !is_pointwise(conv) ||
-      pixels < 3 * conv.outputs) {
+      weights.packed == nullptr || weights.arithmetic != Arithmetic::kF32 || pixels < 3 * conv.outputs) {
     return false;
   }
   Expr image = product->operands[0]->operands[0];
@@ -113,7 +112,8 @@ bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand 
   Convolution conv{{}, op.window(p.shape(p.input(0)), shape), shape[0], bias_of(p, 2)};
   const Ints order = channels_last(shape.size());
   if (is_depthwise(shape, op.groups) && lower_expanding_depthwise(p, conv, p.view(p.input(1)))) return true;
-  if (op.groups == 1 && lower_gated(p, conv, weights)) return true;
+  if (op.groups == 1 && is_pointwise(conv) && (lower_gated(p, conv, weights) || lower_projection(p, conv, weights)))
+    return true;
   conv.x = p.view(p.input(0));
   if (is_depthwise(shape, op.groups)) {
     conv.x = one_channel_each(p, conv);

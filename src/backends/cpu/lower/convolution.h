@@ -41,6 +41,10 @@ void lower_depthwise(Planner& planner, const Convolution& conv, const View& weig
 /// between them stays in cache. `conv.x` is not used. Returns false if the input is anything else.
 bool lower_expanding_depthwise(Planner& planner, Convolution conv, const View& weights);
 
+/// Lowers a pointwise convolution of what `lower_expanding_depthwise` has made, so that it takes each strip while that
+/// is in cache. `conv.x` is not used. Returns false if the input is anything else, or too small to gain.
+bool lower_projection(Planner& planner, const Convolution& conv, const RightOperand& weights);
+
 /// Lowers a plain 3x3 convolution by Winograd's method, if that is expected to beat the direct one in the arithmetic
 /// `direct`. `packed` are the f32 weights for the direct method.
 bool lower_winograd(Planner& planner, const Convolution& conv, Weights& weights, const float* packed,

@@ -144,6 +144,7 @@ bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights
   // A unit is a band of one panel's channels. The rows that two bands share are computed twice.
   int64_t bands =
       std::min(ceil_div(height * row_size * int64_t{sizeof(float)}, kStripBytes), depthwise.output_height());
+  if (bands > 1) bands = std::min(round_up(bands, p.threads()), depthwise.output_height());
   const auto units = [&] { return batch * bands * panels.count(); };
   while (units() % p.threads() != 0 && units() < 4 * int64_t{p.threads()} && bands < depthwise.output_height()) ++bands;
   int64_t tallest = 0;
@@ -166,37 +167,91 @@ bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights
   Destination between = expansion->destination;
   between.output = scratch.address();
 
-  Producer& fused = p.defer(
-      channels_last(4), expansion->info.kernel + "+depthwise", conv.bias, std::move(buffers),
-      [=, products = expansion->products](const Destination& to) -> StepFunction {
-        return [=](const Frame& frame) {
-          frame.pool.run(tasks, [&](int64_t task, int thread) {
-            Product product = products->bind(frame, {}, between, thread);
-            product.c += thread * scratch.strides[0];
-            const Share share(count, tasks, task);
-            for (int64_t unit = share.begin; unit < share.end; ++unit) {
-              const int64_t panel = unit % panels.count();
-              const int64_t sample = unit / panels.count() / bands;
-              const Share band(depthwise.output_height(), bands, unit / panels.count() % bands);
-              const Share rows = depthwise.rows_under(band);
-              product.c_stride = panels.width(panel);
-              product.first_row = (sample * height + rows.begin) * width;
-              product.first_column = panels.first_column(panel);
-              if (rows.size() > 0) {
-                multiply(frame.kernels, product,
-                         Share::between(product.first_row, product.first_row + rows.size() * width),
-                         Share::between(panel, panel + 1));
-              }
-              const Share channels = Share::between(product.first_column, product.first_column + panels.columns(panel));
-              depthwise.run(frame, {product.c, rows.begin, width * product.c_stride, product.c_stride, channels},
-                            sample, band, to, thread);
-            }
-          });
-        };
-      });
+  const auto compute = [=, products = expansion->products](const Frame& frame, const Destination& to, Share some,
+                                                           int thread) {
+    Product product = products->bind(frame, {}, between, thread);
+    product.c += thread * scratch.strides[0];
+    for (int64_t unit = some.begin; unit < some.end; ++unit) {
+      const int64_t panel = unit % panels.count();
+      const int64_t sample = unit / panels.count() / bands;
+      const Share band(depthwise.output_height(), bands, unit / panels.count() % bands);
+      const Share rows = depthwise.rows_under(band);
+      product.c_stride = panels.width(panel);
+      product.first_row = (sample * height + rows.begin) * width;
+      product.first_column = panels.first_column(panel);
+      if (rows.size() > 0) {
+        multiply(frame.kernels, product, Share::between(product.first_row, product.first_row + rows.size() * width),
+                 Share::between(panel, panel + 1));
+      }
+      const Share channels = Share::between(product.first_column, product.first_column + panels.columns(panel));
+      depthwise.run(frame, {product.c, rows.begin, width * product.c_stride, product.c_stride, channels}, sample, band,
+                    to, thread);
+    }
+  };
+  Producer& fused = p.defer(channels_last(4), expansion->info.kernel + "+depthwise", conv.bias, std::move(buffers),
+                            [=](const Destination& to) -> StepFunction {
+                              return [=](const Frame& frame) {
+                                frame.pool.run(tasks, [&](int64_t task, int thread) {
+                                  compute(frame, to, Share(count, tasks, task), thread);
+                                });
+                              };
+                            });
+  if (batch * bands >= 2 * int64_t{p.threads()}) {
+    Strips& strips = fused.strips.emplace();
+    for (int64_t strip = 0; strip < batch * bands; ++strip) {
+      const Share lines(batch * depthwise.output_height(), batch, strip / bands);
+      const Share band = lines.part(bands, strip % bands);
+      strips.rows.push_back(Share::between(band.begin * conv.window.output[1], band.end * conv.window.output[1]));
+    }
+    strips.compute = [=](const Frame& frame, const Destination& to, int64_t strip, int thread) {
+      compute(frame, to, Share(count, batch * bands, strip), thread);
+    };
+  }
   fused.can_rescale = true;
   absorb(fused.info, expansion->info);
   fused.info.cost.matrix_flops += expansion->info.cost.matrix_flops;
+  return true;
+}
+
+bool lower_projection(Planner& p, const Convolution& conv, const RightOperand& weights) {
+  const auto [source, layout] = p.pending(p.input(0));
+  if (!source || !source->strips || weights.packed == nullptr || layout.rank() != 4 ||
+      layout.shape[1] != source->destination.channels || !layout.is_dense(channels_last(4))) {
+    return false;
+  }
+  const int64_t channels = layout.shape[1];
+  const int64_t longest = std::ranges::max(source->strips->rows, {}, &Share::size).size();
+  const View strip = p.allocate(DType::kF32, {p.threads(), round_up(longest * channels, kMaxLanes)}, row_major(2));
+  Products products{.rows = longest,
+                    .depth = channels,
+                    .columns = conv.outputs,
+                    .a = strip.address(),
+                    .a_stride = channels,
+                    .b = weights};
+  if (narrows(weights.arithmetic)) narrow_on_the_way(p, products);
+  std::vector<uint32_t> buffers = source->buffers;
+  for (const auto& more : {products.buffers(), source->destination.buffers()})
+    buffers.insert(buffers.end(), more.begin(), more.end());
+
+  const Share panels(Panels(p.kernels(), conv.outputs).count(), 1, 0);
+  const auto make_step = [=, strips = *source->strips,
+                          between = source->destination](const Destination& to) -> StepFunction {
+    return [=](const Frame& frame) {
+      frame.pool.run(std::ssize(strips.rows), [&](int64_t i, int thread) {
+        const Products::Item item{.a = thread * strip.strides[0], .row = strips.rows[i].begin};
+        Destination own = between;
+        own.output = strip.sliced(0, thread, 1).address();
+        own.first_row = item.row;
+        strips.compute(frame, own, i, thread);
+        multiply(frame.kernels, products.bind(frame, item, to, thread), Share(strips.rows[i].size(), 1, 0), panels);
+      });
+    };
+  };
+  Producer& fused =
+      p.defer(channels_last(4), fmt::format("{}+convolution{}", source->info.kernel, suffix_of(weights.arithmetic)),
+              conv.bias, std::move(buffers), make_step);
+  absorb(fused.info, source->info);
+  fused.info.cost.matrix_flops += source->info.cost.matrix_flops;
   return true;
 }
 

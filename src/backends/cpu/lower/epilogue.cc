@@ -23,6 +23,14 @@ View vector_at(const View& start, int64_t count, int64_t step) {
   return {start.buffer, start.offset, start.dtype, {count}, {step}};
 }
 
+/// The producer of input `i`, if its epilogue has room for more arithmetic.
+std::pair<std::shared_ptr<Producer>, View> open_producer(const Planner& p, size_t i) {
+  auto found = p.pending(p.input(i));
+  const bool is_closed =
+      found.first && found.first->destination.rescaling && found.first->destination.rescaling->output_grid;
+  return is_closed ? decltype(found)() : found;
+}
+
 /// Whether nothing but a scale and a bias has been applied.
 bool is_linear(const Destination& to) {
   return !to.residual && to.activation.op == Op::kCopy && !(to.rescaling && to.rescaling->rounding);
@@ -89,16 +97,15 @@ std::optional<Grid> grid_of(const Planner& p, const Node& node) {
 }
 
 bool fuse_activation(Planner& p, const Function& function) {
-  const auto [producer, layout] = p.pending(p.input(0));
+  const auto [producer, layout] = open_producer(p, 0);
   if (!producer || producer->destination.activation.op != Op::kCopy || !p.is_float(p.output())) return false;
   producer->destination.activation = function;
   return p.fuse(producer, layout);
 }
 
 bool fuse_addition(Planner& p, size_t product, size_t other) {
-  const auto [producer, layout] = p.pending(p.input(product));
-  if (!producer || producer->destination.residual || layout.shape != p.shape(p.output()) || size_of(layout.dtype) == 1)
-    return false;
+  const auto [producer, layout] = open_producer(p, product);
+  if (!producer || producer->destination.residual || layout.shape != p.shape(p.output())) return false;
   Destination& to = producer->destination;
   if (!fuse_coded_residual(p, *producer, layout, p.input(other))) {
     const View addend = p.view(p.input(other)).broadcast_to(layout.shape);
@@ -111,14 +118,14 @@ bool fuse_addition(Planner& p, size_t product, size_t other) {
 }
 
 bool fuse_cast(Planner& p) {
-  const auto [producer, layout] = p.pending(p.input(0));
+  const auto [producer, layout] = open_producer(p, 0);
   if (!producer || !producer->can_rescale || layout.dtype != DType::kI32) return false;
   producer->destination.rescaling = {.from_integers = true};
   return p.fuse(producer, layout);
 }
 
 bool fuse_scales(Planner& p, size_t product, size_t other) {
-  const auto [producer, layout] = p.pending(p.input(product));
+  const auto [producer, layout] = open_producer(p, product);
   if (!producer || layout.shape != p.shape(p.output()) || layout.dtype != DType::kF32) return false;
   Destination& to = producer->destination;
   if (!to.rescaling || !is_linear(to) || to.scales || to.scaled_bias) return false;
@@ -132,7 +139,7 @@ bool fuse_scales(Planner& p, size_t product, size_t other) {
 }
 
 bool fuse_quantization(Planner& p, const Grid& grid) {
-  const auto [producer, layout] = p.pending(p.input(0));
+  const auto [producer, layout] = open_producer(p, 0);
   if (!producer || !producer->can_rescale) return false;
   Destination& to = producer->destination;
   if (!to.rescaling) to.rescaling.emplace();
@@ -150,7 +157,11 @@ bool fuse_dequantization(Planner& p, const Grid& grid) {
   const auto [producer, layout] = p.pending(p.input(0));
   if (!producer) return false;
   Destination& to = producer->destination;
-  if (!is_linear(to) || to.table || to.rescaling->output_grid->zero != grid.zero) return false;
+  if (to.table) {
+    to.rescaling->table_grid = grid;
+    return p.fuse(producer, layout);
+  }
+  if (!is_linear(to) || to.rescaling->output_grid->zero != grid.zero) return false;
   to.rescaling->rounding = std::exchange(to.rescaling->output_grid, std::nullopt);
   to.rescaling->rounded_step = grid.scale;
   return p.fuse(producer, layout);

@@ -91,6 +91,11 @@ View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic
   });
 }
 
+void narrow_on_the_way(Planner& planner, Products& products) {
+  const int64_t block = std::min(products.rows, kBlockRows) * Runs(products.b.arithmetic, products.depth).size();
+  products.narrowed_rows = planner.allocate(DType::kF32, {planner.threads(), round_up(block, kMaxLanes)}, row_major(2));
+}
+
 void take_rows(Planner& planner, Products& products, const View& x, const Ints& order) {
   // A left operand that is larger than a core's cache is better not written out again.
   constexpr int64_t kCachedFloats = 128 << 10;
@@ -100,10 +105,7 @@ void take_rows(Planner& planner, Products& products, const View& x, const Ints& 
   const View rows = left_operand(planner, x, order, on_the_way ? Arithmetic::kF32 : arithmetic);
   products.a = rows.address();
   products.a_stride = *rows.row_stride(order);
-  if (!on_the_way) return;
-  const int64_t block =
-      round_up(std::min(products.rows, kBlockRows) * Runs(arithmetic, products.depth).size(), kMaxLanes);
-  products.narrowed_rows = planner.allocate(DType::kF32, {planner.threads(), block}, row_major(2));
+  if (on_the_way) narrow_on_the_way(planner, products);
 }
 
 std::pair<Products, Ints> rows_times_matrix(Planner& p, const View& a, RightOperand b, int64_t columns) {

@@ -53,6 +53,8 @@ RightOperand pack_weights(Weights& weights, const Node& node, Matrices matrices,
 /// `Runs`.
 View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic arithmetic);
 
+/// Has each thread narrow the rows of A as it comes to them.
+void narrow_on_the_way(Planner& planner, Products& products);
 /// Gives `products`, which has its sizes and its right operand, the rows of `x` along the last axis of `order`.
 void take_rows(Planner& planner, Products& products, const View& x, const Ints& order);
 

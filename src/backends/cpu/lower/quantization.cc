@@ -71,12 +71,14 @@ bool lower_quantize(Planner& p, const QuantizeLinear& op) {
   if (x.dtype != DType::kF32 || !is_narrow_integer(dtype) || !divides_in_f32 || !has_simple_scales(p, op)) return false;
   if (const std::optional<Grid> grid = grid_of(p, p.node())) {
     if (fuse_quantization(p, *grid)) return true;
-    if (!p.unstored(p.input(0))) {
+    if (p.unstored(p.input(0))) {
+      define_chain(p, apply({Op::kToCode, grid->scale, grid->zero}, {p.expression(p.input(0), x.size().value())}));
+    } else {
       map_to_bytes(p, "quantize", 0.25, {}, [grid](const Frame& frame, const void* from, uint8_t* to, int64_t count) {
         frame.kernels.quantize(static_cast<const float*>(from), count, *grid, to);
       });
-      return true;
     }
+    return true;
   }
   define_chain(p, quantise(p.expression(p.input(0), x.size().value()), parameter(p, op, 1),
                            p.input(2) != nullptr ? parameter(p, op, 2) : nullptr, dtype));
@@ -91,7 +93,11 @@ bool lower_dequantize(Planner& p, const DequantizeLinear& op) {
       is_narrow_integer(x.dtype) ||
       (x.dtype == DType::kI32 && zero_point && zero_point.same_bits(Tensor::zeros(x.dtype, zero_point.shape())));
   if (!is_exact || p.fact(p.output()).dtype != DType::kF32 || !has_simple_scales(p, op)) return false;
-  if (const std::optional<Grid> grid = grid_of(p, p.node()); grid && fuse_dequantization(p, *grid)) return true;
+  if (const std::optional<Grid> grid = grid_of(p, p.node())) {
+    if (!fuse_dequantization(p, *grid))
+      define_chain(p, apply({Op::kFromCode, grid->scale, grid->zero}, {p.expression(p.input(0), x.size().value())}));
+    return true;
+  }
   Expr codes = p.expression(p.input(0), x.size().value());
   if (p.input(2) != nullptr) codes = apply(Op::kSub, codes, parameter(p, op, 2));
   define_chain(p, apply(Op::kMul, codes, parameter(p, op, 1)));
