@@ -1,6 +1,7 @@
 """Float models at batch 1: each precision, one thread, AVX2, and architectures outside the suite."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from bench import targets
@@ -23,8 +24,9 @@ def flop_floors(request: Request, models: Iterable[Model]) -> Column:
     floors = {}
     for model in models:
         shapes = {input.name: list(input.shape(request.size(model))) for input in model.inputs}
-        floors[model.name] = strop.inspect(str(model.path), shapes=shapes)["matrix_flops"] / peak / request.threads
-    return figures(f"Floor at {peak / 1e9:.0f} GFLOP/s a core", lambda contest: floors[contest.name], milliseconds)
+        with suppress(strop.Error):  # The contest reports a model that Strop cannot read.
+            floors[model.name] = strop.inspect(str(model.path), shapes=shapes)["matrix_flops"] / peak / request.threads
+    return figures(f"Floor at {peak / 1e9:.0f} GFLOP/s a core", lambda contest: floors.get(contest.name), milliseconds)
 
 
 def i16_error(contests: Sequence[Contest], tf32: Mapping[str, float]) -> targets.Finding:
