@@ -19,10 +19,11 @@ import strop
 from bench.accuracy import worst_output
 from bench.quantizers import QUANTIZERS, RIVALS, Job, quantize, save_samples
 from bench.real_data import SUBJECTS, Subject, stacked
-from bench.report import machine, markdown, milliseconds, replace_section
+from bench.report import machine, markdown, replace_section
 from bench.runners import ENGINES
 from bench.suite.export import exported
 from bench.suite.model import Tensors
+from bench.tables import milliseconds
 
 DOCS = Path(__file__).parents[1] / "docs"
 THREADS = len(os.sched_getaffinity(0))
