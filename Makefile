@@ -16,7 +16,7 @@ CLANG_FORMAT := clang-format-14
 CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src include examples python tests fuzz bench -name '*.cc' -o -name '*.h' -o -name '*.c' -o -name '*.cpp')
 
-.PHONY: help demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
+.PHONY: help bench-quantize demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
 	check-arm check-old-x86 check-reports check-rknn bench-profiling bench-black-box build configure configure-asan packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
@@ -24,7 +24,7 @@ CXX_FILES = $(shell find src include examples python tests fuzz bench -name '*.c
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 24
 
-demo: configure ## Optimise, verify, time and profile a pretrained model, or MODEL=path
+demo: configure ## Tune and time a pretrained model, or MODEL=path
 	cmake --build build -j $(JOBS) --target strop
 	@PATH="$(CURDIR)/build:$(VENV)/bin:$$PATH" tools/demo build/demo.onnx "$$MODEL"
 
@@ -52,6 +52,10 @@ bench-optimizers: build bench-venv ## Compare strop optimize with other simplifi
 bench-measurement: build ## Measure the benchmark harness's overhead, and try the gate
 	PYTHONPATH="$(CURDIR)/build/python" $(VENV)/bin/python -m bench.measurement harness --write
 	PYTHONPATH="$(CURDIR)/build/python" $(VENV)/bin/python -m bench.measurement gate --write
+
+bench-quantize: build bench-venv ## Compare strop quantize and tune with ONNX Runtime, NNCF and OpenVINO
+	@tools/apt-install fortunes fortunes-min
+	$(BENCH_PYTHON) -m bench.quantize
 
 bench-profiling: build bench-venv ## Measure what profiling costs, and how fast a trace is read
 	$(BENCH_PYTHON) -m bench.profiling

@@ -171,7 +171,7 @@ def speed_rows(case: Case) -> Rows:
         rival = min((name for name in rivals if errors[name] <= budget), key=seconds.__getitem__)
         ours = seconds[str(budget)]
         cells = [case.name, f"{budget:.0e}", report["stages"][-1]["detail"], f"{case.error(runs[str(budget)]):.1e}"]
-        times = [milliseconds(ours), milliseconds(seconds[rival]), f"{seconds[rival] / ours:.2f}"]
+        times = [f"{ours * 1e3:.2f}", f"{seconds[rival] * 1e3:.2f}", f"{seconds[rival] / ours:.2f}"]
         rows.append([*cells, f"{rival} ({errors[rival]:.1e})", *times])
     return rows
 

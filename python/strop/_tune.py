@@ -64,7 +64,7 @@ _DEFAULTS: dict[str, Any] = dict.fromkeys(Trial.__annotations__) | {
 def _settings(data: Data, trial: Trial) -> Iterator[dict[str, Any]]:
     if unknown := trial.keys() - _DEFAULTS.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    settings = _DEFAULTS | dict(trial)
+    settings: dict[str, Any] = {**_DEFAULTS, **trial}
     if isinstance(settings["exclude"], str):
         settings["exclude"] = [settings["exclude"]]
     if (settings["holdout"] or 0) < 0:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "session/recipe.h"
 
 namespace strop {
 
@@ -14,7 +15,7 @@ Feed make_feed(const Workload& workload) {
 
   Feed feed{.setup = {.model = workload.model.name,
                       .device = workload.engine.device,
-                      .precision = workload.engine.precision,
+                      .precision = describe_precisions(workload.engine),
                       .threads = workload.engine.threads > 0 ? workload.engine.threads : available_cores(),
                       .instruction_set = cpu_instruction_set(),
                       .assumed = inputs.assumed,

@@ -5,6 +5,7 @@
 #include "base/cancel.h"
 #include "io/onnx.h"
 #include "measure/latency.h"
+#include "session/recipe.h"
 #include "split/pieces.h"
 
 namespace strop {
@@ -16,7 +17,7 @@ constexpr size_t kMaxTimedRuns = 10'000'000;
 Setup setup_of(const Workload& workload, const Session& session, const Inputs& inputs) {
   Setup setup{.model = workload.model.name,
               .device = workload.engine.device,
-              .precision = workload.engine.precision,
+              .precision = describe_precisions(workload.engine),
               .threads = session.threads(),
               .instruction_set = cpu_instruction_set(),
               .assumed = inputs.assumed,

@@ -7,16 +7,17 @@ namespace strop::quant {
 namespace {
 
 // How much of a channel's range moves to the weights.
-constexpr float kStrengths[] = {0.2F, 0.35F, 0.5F, 0.65F, 0.8F};
+constexpr float kStrengths[] = {0.3F, 0.5F, 0.7F};
 // A channel that was quiet on a few samples may be loud on the next, so none counts as smaller than this share.
-constexpr float kQuietest = 0.1F;
+// The second is for extreme outliers, and must be clearly better again.
+constexpr float kQuietest[] = {0.1F, 0.01F};
 // The share of the squared error that may remain. Smoothing brings more channels near the end of the range, where new
 // data is clipped, so it must promise a clear gain.
 constexpr double kWorthwhile = 0.6;
 
-std::vector<float> floored(std::vector<float> magnitudes) {
+std::vector<float> floored(std::vector<float> magnitudes, float quietest) {
   const float largest = std::ranges::max(magnitudes);
-  for (float& x : magnitudes) x = largest > 0 ? std::max(x / largest, kQuietest) : 1;
+  for (float& x : magnitudes) x = largest > 0 ? std::max(x / largest, quietest) : 1;
   return magnitudes;
 }
 
@@ -105,16 +106,19 @@ std::vector<float> smoothing_factors(const Operand& operand, const Channels& cha
   Weights weights(operand, layers);
   std::vector<float> loudest;
   for (const Range& range : channels.ranges) loudest.push_back(range.magnitude());
-  const std::vector<float> activations = floored(loudest), largest = floored(weights.largest);
 
-  std::vector<float> best, factors(activations.size(), 1);
-  double least = predicted_error(factors, channels, weights) * kWorthwhile;
-  for (const float strength : kStrengths) {
-    for (size_t k = 0; k < factors.size(); ++k)
-      factors[k] = std::pow(activations[k], strength) / std::pow(largest[k], 1 - strength);
-    if (const double error = predicted_error(factors, channels, weights); error < least) {
-      least = error;
-      best = factors;
+  std::vector<float> best, factors(loudest.size(), 1);
+  double best_error = predicted_error(factors, channels, weights);
+  for (const float quietest : kQuietest) {
+    const std::vector<float> activations = floored(loudest, quietest), largest = floored(weights.largest, quietest);
+    double least = best_error * kWorthwhile;
+    for (const float strength : kStrengths) {
+      for (size_t k = 0; k < factors.size(); ++k)
+        factors[k] = std::pow(activations[k], strength) / std::pow(largest[k], 1 - strength);
+      if (const double error = predicted_error(factors, channels, weights); error < least) {
+        least = best_error = error;
+        best = factors;
+      }
     }
   }
   return best;

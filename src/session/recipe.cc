@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/limits.h"
 #include "base/log.h"
@@ -28,6 +29,15 @@ std::string fingerprint(const Model& model) {
     }
   }
   return fmt::format("{:016x}", XXH64(summary.data(), summary.size(), 0));
+}
+
+std::string describe_precisions(const SessionOptions& options) {
+  std::set<std::string> others;
+  for (const auto& [node, precision] : options.node_precisions) others.insert(precision);
+  others.erase(options.precision);
+  std::string text = options.precision;
+  for (const std::string& precision : others) text += " and " + precision;
+  return text;
 }
 
 void write_recipe(const std::string& path, const Model& model, const SessionOptions& options, std::string_view note) {

@@ -18,4 +18,7 @@ void write_recipe(const std::string& path, const Model& model, const SessionOpti
 /// recipe was made for `model`.
 SessionOptions with_recipe(const std::string& path, const Model& model, SessionOptions options = {});
 
+/// Every precision that `options` names, such as `f32 and i16`.
+std::string describe_precisions(const SessionOptions& options);
+
 }  // namespace strop

@@ -81,7 +81,7 @@ std::string Explorer::label_of(const Assignment& assignment) const {
     if (const auto count = std::count(assignment.begin(), assignment.end() - 1, precision); count > 0)
       label += fmt::format("{}{} {}", label.empty() ? "" : ", ", count, precisions_[precision]);
   }
-  return label;
+  return assignment.back() == 0 ? label : fmt::format("{}, other products {}", label, precisions_[assignment.back()]);
 }
 
 /// A kernel without a product is charged to the next with one, since it may be converting that one's input.

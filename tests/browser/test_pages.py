@@ -118,3 +118,12 @@ def test_compare(model, page):
     assert [row[0] for row in cards["Engines"]["rows"]] == ["strop", "onnxruntime"]
     assert len(cards["Latency"]["tooltips"]) == 2
     assert "broken" in cards["Failures"]["text"]
+
+
+def test_tune(model, page):
+    samples = np.random.default_rng(0).normal(size=(12, 16, 64)).astype(np.float32)
+    report = strop.tune(model, page.with_name("fast.onnx"), samples, max_error=0.1, threads=1, time_limit=8, html=page)
+    cards = look_at(page)["cards"]
+    assert [row[0] for row in cards["Stages"]["rows"]] == ["original", "simplified", "tuned"]
+    assert len(cards["Speed against error"]["tooltips"]) == len(report["curve"])
+    assert {NAMES[0], NAMES[2]} < {row[0] for row in cards["Layers"]["rows"]}

@@ -105,7 +105,7 @@ def test_commands_and_sessions_follow_a_recipe(tmp_path):
     np.testing.assert_array_equal(strop.run(model, feed, recipe=path)["y"], expected)
     for command in (["run"], ["bench", "--runs", 3, "--warmup", 0], ["profile", "--runs", 3, "--warmup", 0]):
         report = json.loads(run_program(*command, "--recipe", path, model, "--json", "-").stdout)
-        assert (report["precision"], report["threads"]) == ("i16", 1)
+        assert (report["precision"], report["threads"]) == ("i16 and f32", 1)
     assert json.loads(run_program("run", model, "--threads", 3, "--recipe", path, "--json", "-").stdout)["threads"] == 3
 
 
