@@ -45,7 +45,7 @@ class Amounts:
     large_calibration: int = 500
     tuned: int = 200
     search_seconds: float = 25
-    tune_seconds: float = 15
+    tune_seconds: float = 20
 
 
 QUICK = Amounts(4, 4, 9, 8, 8, 12, 8, 6)
@@ -161,7 +161,13 @@ def speed_rows(case: Case) -> Rows:
     for budget in BUDGETS:
         output = case.folder / f"tuned-{budget}.onnx"
         report = reports[budget] = strop.tune(
-            case.model, output, max_error=budget, time_limit=case.amounts.tune_seconds, compare=False, **split
+            case.model,
+            output,
+            max_error=budget,
+            time_limit=case.amounts.tune_seconds,
+            compare=False,
+            threads=THREADS,
+            **split,
         )
         runs[str(budget)] = case.load("strop", output, recipe=report["recipe_path"])
     seconds = latencies(runs, case.held_out[0])
@@ -219,6 +225,7 @@ PARTS = {
         ["Model", "Products in INT8", "Agreement", "Error", "Held-out samples", "Budget met"],
         range(1, 5),
         agreement_rows,
+        models=[name for name, subject in SUBJECTS.items() if subject.classifies],
     ),
     "calibration": Part(
         "quantize.md",
@@ -273,9 +280,11 @@ def main() -> None:
         for title in arguments.parts or PARTS:
             part = PARTS[title]
             rows: Rows = []
-            for name in arguments.models or (["minilm-l6"] if arguments.quick else part.models):
+            for name in arguments.models or part.models[-1 if arguments.quick else 0 :]:
                 print(f"{title}: {name}", file=sys.stderr, flush=True)
                 rows += part.rows(cases[name])
+            if not rows:
+                continue
             table = markdown([list(part.header), *rows, *part.summary(rows)], part.numeric)
             text = f"{machine()}; {versions}.\n{part.caption.format(amounts)}\n\n{table}"
             print(f"{text}\n", flush=True)
