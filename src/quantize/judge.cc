@@ -92,31 +92,41 @@ class Margins {
     if (!is_float(expected.dtype()) || actual.shape() != expected.shape()) return;
     const std::vector<double> a = actual.to_doubles(), b = expected.to_doubles();
     const size_t width = expected.dim(-1);
-    for (size_t row = 0; row < b.size() && leads_.size() < kMostRows; row += width) {
+    for (size_t row = 0; row < b.size() && rows_.size() < kMostRows; row += width) {
       size_t best = row, next = row + 1;
       if (b[next] > b[best]) std::swap(best, next);
       for (size_t i = row + 2; i < row + width; ++i) {
         if (b[i] > b[next]) next = b[i] > b[best] ? std::exchange(best, i) : i;
       }
       if (!std::isfinite(b[best] - b[next])) continue;
-      leads_.push_back(b[best] - b[next]);
-      movement_ += std::pow(a[best] - a[next] - leads_.back(), 2);
+      const double lead = b[best] - b[next];
+      rows_.emplace_back(lead, std::pow(a[best] - a[next] - lead, 2));
     }
   }
 
-  /// If the movements are normal.
-  double expected_agreement() const {
-    if (movement_ == 0) return 1;
-    const auto count = static_cast<double>(leads_.size());
+  /// If the movements are normal. A classifier that saturates moves most where it is least sure, so the closest rows
+  /// may set their size. A few samples may hold no near tie, so leads are also taken to be spread evenly below their
+  /// median, and the worse forecast counts.
+  double expected_agreement() {
+    constexpr size_t kFewestClosest = 3;
+    std::ranges::sort(rows_, {}, &std::pair<double, double>::first);
+    double sum = 0, deviation = 0;
+    for (size_t i = 1; i <= rows_.size(); ++i) {
+      sum += rows_[i - 1].second;
+      if (i >= std::min(std::max(kFewestClosest, rows_.size() / 20), rows_.size()))
+        deviation = std::max(deviation, std::sqrt(sum / static_cast<double>(i)));
+    }
+    if (deviation == 0) return 1;
     double flips = 0;
-    for (const double lead : leads_) flips += std::erfc(lead / std::sqrt(movement_ / count) / std::numbers::sqrt2) / 2;
-    return 1 - flips / count;
+    for (const auto& [lead, movement] : rows_) flips += std::erfc(lead / deviation / std::numbers::sqrt2) / 2;
+    const double if_even = deviation / std::sqrt(2 * std::numbers::pi) / (2 * rows_[rows_.size() / 2].first);
+    return 1 - std::max(flips / static_cast<double>(rows_.size()), std::min(if_even, 0.5));
   }
 
  private:
   static constexpr size_t kMostRows = 1 << 16;
-  std::vector<double> leads_;
-  double movement_ = 0;
+  /// Each row's lead, and the square of its movement.
+  std::vector<std::pair<double, double>> rows_;
 };
 
 std::vector<NamedTensor> named(const std::vector<Tensor>& outputs, const Session& session) {

@@ -12,6 +12,8 @@ namespace strop::quant {
 namespace {
 
 constexpr float kLeastScale = 1e-12F;
+// Smoothing stretches each feature map to what calibration saw of it, and new images often exceed that.
+constexpr float kFeatureHeadroom = 1.3F;
 // Leaves an int32 sum room for the products.
 constexpr double kLargestBiasCode = 1 << 29;
 
@@ -233,8 +235,10 @@ class StaticQuantizer : public Quantizer {
       : model_(model), known_{layers, std::move(calibration), scheme} {
     const bool symmetric = scheme.form == Form::kTensorRt;
     for (auto& [name, statistics] : known_.calibration.tensors) {
-      known_.grids.try_emplace(name, choose_range(statistics.histogram, scheme.method, scheme.percentile, symmetric),
-                               symmetric);
+      Range range = choose_range(statistics.histogram, scheme.method, scheme.percentile, symmetric);
+      if (!statistics.factors.empty() && !layers.operands.at(name).channels_last)
+        range = {range.low * kFeatureHeadroom, range.high * kFeatureHeadroom};
+      known_.grids.try_emplace(name, range, symmetric);
       statistics.histogram = {};
     }
     known_.weights.resize(layers.layers.size());

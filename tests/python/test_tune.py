@@ -37,7 +37,7 @@ def test_with_no_budget_it_stays_exact_and_shows_the_offers(exact):
     assert error_of(exact, convnet(), images()) < 1e-5
     assert [stage["name"] for stage in exact["stages"]] == ["original", "simplified", "tuned"]
     assert {layer["precision"] for layer in exact["layers"]} == {"f32"}
-    assert {"f32", "i16", "5 int8"} <= {point["label"] for point in exact["curve"]}
+    assert {"f32", "i16", "5 int8, other products i16"} <= {point["label"] for point in exact["curve"]}
     assert all(exact["curve"][offer["point"]]["error"] <= offer["max_error"] for offer in exact["offers"])
     assert "What each budget would buy" in exact["text"]
     assert "strop.tune" in exact["page_path"].read_text()
