@@ -350,6 +350,22 @@ TEST(Movement, Gather) {
   EXPECT_TRUE(ran.contains("gather"));
 }
 
+TEST(Movement, GatherElements) {
+  run_trials(60, [](Trial& t) {
+    t.vary_type();
+    const Shape shape = any_shape(t, 1);
+    const int64_t axis = any_axis(t, shape);
+    Shape picks = shape;
+    for (int64_t& size : picks) size = t.size(size);
+    picks[resolve_axis(axis, shape.size())] = t.size(9);
+    const auto length = static_cast<double>(shape[resolve_axis(axis, shape.size())]);
+    t.kernel = "gather";
+    t.output(t.add("GatherElements",
+                   {t.operand(shape), t.operand_of(t.one_of({DType::kI32, DType::kI64}), picks, -length - 0.9, length)},
+                   {{"axis", axis}}));
+  });
+}
+
 TEST(Movement, Pad) {
   run_trials(150, [](Trial& t) {
     const Shape shape = any_shape(t, 1, 40);

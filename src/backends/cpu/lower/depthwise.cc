@@ -129,9 +129,9 @@ bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights
   const auto pending = p.pending(p.input(0));
   const Producer* expansion = pending.first.get();
   conv.x = pending.second;
-  if (expansion == nullptr || !expansion->products || expansion->products->items.size() != 1 || conv.x.rank() != 4 ||
-      expansion->destination.channels != conv.outputs || conv.x.shape[1] != conv.outputs ||
-      !conv.x.is_dense(channels_last(4))) {
+  if (expansion == nullptr || !expansion->products || expansion->products->items.size() != 1 ||
+      expansion->products->packing || conv.x.rank() != 4 || expansion->destination.channels != conv.outputs ||
+      conv.x.shape[1] != conv.outputs || !conv.x.is_dense(channels_last(4))) {
     return false;
   }
   const Depthwise depthwise(p, conv, weights);

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <cstring>
 
 #include "backends/cpu/lower/lowerings.h"
@@ -83,8 +84,72 @@ bool lower_gather(Planner& p, const Gather& op) {
   return true;
 }
 
+/// GatherElements, a row of the output at a time. Both operands are read through their strides.
+struct ElementPicker {
+  /// Leaves an index that is out of range in `bad`, and stops.
+  template <typename Element, typename Index>
+  void run(const Frame& frame, Share rows, std::atomic<int64_t>& bad) const {
+    const int64_t width = indices.shape.back();
+    const int64_t length = table.shape[axis];
+    const int64_t index_step = indices.strides.back();
+    const int64_t picked_step = table.strides[axis];
+    const int64_t step = axis + 1 == table.rank() ? 0 : table.strides.back();
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const Index* positions = frame.at<Index>(indices.address());
+      const Element* from = frame.at<Element>(table.address());
+      int64_t rest = row;
+      for (size_t i = table.rank() - 1; i-- > 0; rest /= indices.shape[i]) {
+        positions += rest % indices.shape[i] * indices.strides[i];
+        from += i == axis ? 0 : rest % indices.shape[i] * table.strides[i];
+      }
+      Element* to = frame.at<Element>(output) + row * width;
+      for (int64_t j = 0; j < width; ++j) {
+        const int64_t index = positions[j * index_step];
+        const int64_t position = index < 0 ? index + length : index;
+        if (static_cast<uint64_t>(position) >= static_cast<uint64_t>(length)) return bad.store(index);
+        to[j] = from[j * step + position * picked_step];
+      }
+    }
+  }
+
+  template <typename Element>
+  auto for_indices() const {
+    return indices.dtype == DType::kI64 ? &ElementPicker::run<Element, int64_t> : &ElementPicker::run<Element, int32_t>;
+  }
+
+  View table;
+  View indices;
+  size_t axis;
+  Address output;
+};
+
+bool lower_gather_elements(Planner& p) {
+  const DType index_type = p.fact(p.input(1)).dtype;
+  const DType dtype = working_type(p.fact(p.input(0)).dtype);
+  if (p.fact(p.input(0)).size() == 0 || (index_type != DType::kI64 && index_type != DType::kI32) ||
+      (dtype != DType::kF32 && dtype != DType::kI64)) {
+    return false;
+  }
+  const Shape shape = p.shape(p.output());
+  const View out = p.allocate(dtype, shape, row_major(shape.size()));
+  const ElementPicker picker{p.view(p.input(0)), p.view(p.input(1)),
+                             resolve_axis(p.node().attributes.integer("axis", 0), shape.size()), out.address()};
+  const auto run = dtype == DType::kF32 ? picker.for_indices<float>() : picker.for_indices<int64_t>();
+  const int64_t rows = out.size() / shape.back();
+  const int64_t tasks = p.tasks(rows, 1.5 * static_cast<double>(out.size()));
+  p.emit("gather", {picker.table.buffer, picker.indices.buffer, out.buffer}, [=, node = &p.node()](const Frame& frame) {
+    std::atomic<int64_t> bad = 0;
+    frame.pool.run(tasks, [&](int64_t task, int) { (picker.*run)(frame, Share(rows, tasks, task), bad); });
+    naming_faults(*node, [&] { resolve_index(bad.load(), picker.table.shape[picker.axis]); });
+  });
+  p.define(p.output(), out);
+  return true;
+}
+
 }  // namespace
 
-Lowering find_gather(const Node& node, Weights& /*weights*/) { return lowering_for(node, lower_gather); }
+Lowering find_gather(const Node& node, Weights& /*weights*/) {
+  return node.is("GatherElements") ? lower_gather_elements : lowering_for(node, lower_gather);
+}
 
 }  // namespace strop::cpu

@@ -27,7 +27,7 @@ void lower_batched(Planner& p, View a, View b) {
                     .columns = b.shape.back(),
                     .a = a.address(),
                     .a_stride = a.strides[a.rank() - 2],
-                    .b = pack_at_run_time(p, b, matrices),
+                    .b = {.temporary = b.address()},
                     .items = {}};
 
   const auto leading = [](const View& view) {
@@ -39,8 +39,18 @@ void lower_batched(Planner& p, View a, View b) {
   const Shape batch = to_shape(broadcast(to_dims(leading(a).shape), to_dims(matrix_index.shape)));
   const Ints a_offsets = leading_offsets(leading(a).broadcast_to(batch), batch.size());
   const Ints b_indices = leading_offsets(matrix_index.broadcast_to(batch), batch.size());
+  // Small matrices that are each used once are packed just before their use, and never leave the cache.
+  constexpr int64_t kCachedWords = 128 << 10;
+  const int64_t packed_size = matrices.packed_size(p.kernels());
+  if (matrices.offsets.size() == a_offsets.size() && packed_size <= kCachedWords &&
+      (std::ssize(a_offsets) % p.threads() == 0 || std::ssize(a_offsets) > 8 * int64_t{p.threads()})) {
+    products.packing.emplace(matrices.layout, p.allocate(DType::kF32, {p.threads(), packed_size}, row_major(2)));
+  } else {
+    products.b = pack_at_run_time(p, b, matrices);
+  }
   for (int64_t i = 0; i < std::ssize(a_offsets); ++i) {
-    products.items.push_back({a_offsets[i], b_indices[i] * matrices.packed_size(p.kernels()), i * products.rows, 0});
+    const int64_t b_offset = products.packing ? matrices.offsets[i] : b_indices[i] * packed_size;
+    products.items.push_back({a_offsets[i], b_offset, i * products.rows, 0});
   }
   if (b_is_vector) {  // The result has no axis of channels.
     const View result = p.allocate(DType::kF32, out, row_major(out.size()));

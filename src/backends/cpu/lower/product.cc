@@ -6,6 +6,7 @@ std::vector<uint32_t> Products::buffers() const {
   std::vector<uint32_t> list = {a.buffer};
   if (patches) list.push_back(zeros.buffer);
   if (narrowed_rows) list.push_back(narrowed_rows->buffer);
+  if (packing) list.push_back(packing->second.buffer);
   if (b.packed == nullptr) list.push_back(b.temporary.buffer);
   return list;
 }
@@ -39,6 +40,23 @@ Tiling Products::tiling(const Planner& planner) const {
 }
 
 StepFunction Products::step(const Destination& destination, const Planner& planner) const {
+  if (packing) {
+    const int64_t count = std::ssize(items);
+    const int64_t tasks =
+        planner.tasks(count, static_cast<double>(count * (rows + 8)) * static_cast<double>(depth * columns) / 32);
+    const Share panels(Panels(planner.kernels(), columns).count(), 1, 0);
+    return [=, self = *this](const Frame& frame) {
+      frame.pool.run(tasks, [&](int64_t task, int thread) {
+        float* const packed = frame.at(self.packing->second.address()) + thread * self.packing->second.strides[0];
+        const Share share(count, tasks, task);
+        for (int64_t i = share.begin; i < share.end; ++i) {
+          Product product = self.bind(frame, self.items[i], destination, thread);
+          pack(frame.kernels, self.packing->first, std::exchange(product.b, packed), packed, panels);
+          multiply(frame.kernels, product, Share(self.rows, 1, 0), panels);
+        }
+      });
+    };
+  }
   return [self = *this, destination, tiling = tiling(planner)](const Frame& frame) {
     frame.pool.run(tiling.tasks(), [&](int64_t task, int thread) {
       tiling.for_each(task, [&](int64_t index, Share row_share, Share panels) {

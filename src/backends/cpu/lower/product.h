@@ -42,6 +42,8 @@ struct Products {
   std::vector<Item> items = {Item{}};
   /// If A is yet to be narrowed, where each thread does that.
   std::optional<View> narrowed_rows;
+  /// If B is yet to be packed, how it lies, and where each thread packs the matrix that it comes to.
+  std::optional<std::pair<MatrixLayout, View>> packing;
 };
 
 /// Adds a step that packs `source`, which `matrices` describe.
