@@ -23,7 +23,6 @@ from bench.report import machine, markdown, replace_section
 from bench.runners import ENGINES
 from bench.suite.export import exported
 from bench.suite.model import Tensors
-from bench.tables import milliseconds
 
 DOCS = Path(__file__).parents[1] / "docs"
 THREADS = len(os.sched_getaffinity(0))
@@ -40,11 +39,11 @@ Rows = list[list[str]]
 class Amounts:
     calibration: int = 24
     held_out: int = 25
-    searched: int = 90
+    searched: int = 128
     agreement_held_out: int = 100
     large_calibration: int = 500
     tuned: int = 200
-    search_seconds: float = 25
+    search_seconds: float = 45
     tune_seconds: float = 20
 
 

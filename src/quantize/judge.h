@@ -33,6 +33,7 @@ struct Score {
 /// Every limit that is set must hold.
 struct Budget {
   bool is_set() const { return max_error || min_agreement || max_drop; }
+  bool counts_rows() const { return min_agreement || (max_drop && !labels.empty()); }
   /// Fails on limits that are out of range or lack what they need.
   void check(size_t samples) const;
   /// What `score` misses, or nothing.

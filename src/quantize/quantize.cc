@@ -55,7 +55,8 @@ class Job {
     const bool searches = trial_.budget.is_set() || options_.measures_layers;
     // A saved calibration gets its share too, so that the samples which it saw are not the held-out ones.
     const bool calibrates = mode() == Mode::kF16 || mode() == Mode::kStatic;
-    split_ = split_samples(samples_.count, {calibrates, searches, options_.verify ? trial_.held_out : 0, trial_.seed});
+    split_ = split_samples(samples_.count, {calibrates, searches, options_.verify ? trial_.held_out : 0, trial_.seed,
+                                            trial_.budget.counts_rows()});
     make_quantizer(effort_.part(searches ? 0.3 : 0.7));
 
     Selection chosen(layers_.layers.size(), true);

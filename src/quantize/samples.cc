@@ -235,7 +235,11 @@ Split split_samples(size_t count, const SplitRequest& request) {
   if (request.searches) {
     const size_t searched = std::min(request.calibrates ? (order.size() + 2) / 3 : order.size(), kMostSearched);
     split.search = {order.end() - searched, order.end()};
-    if (order.size() > searched) order.resize(order.size() - searched);
+    if (order.size() > searched) {
+      order.resize(order.size() - searched);
+      const size_t borrowed = request.search_counts ? std::min(order.size(), kMostSearched - searched) : 0;
+      split.search.insert(split.search.end(), order.begin(), order.begin() + borrowed);
+    }
   }
   if (request.calibrates) split.calibration = std::move(order);
   return split;

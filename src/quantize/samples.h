@@ -49,6 +49,8 @@ struct SplitRequest {
   /// How many of the last samples to hold out. By default a seeded choice of a quarter is.
   std::optional<size_t> held_out;
   uint64_t seed = 0;
+  /// The search counts rare events, so it takes calibration's samples too.
+  bool search_counts = false;
 };
 
 Split split_samples(size_t count, const SplitRequest& request);

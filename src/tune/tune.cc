@@ -48,7 +48,8 @@ class Tuner {
     const double start = Effort::now();
     name_files();
     if (trial_.held_out == 0) fail("the result is judged on held-out samples, so there must be some");
-    split_ = split_samples(samples_.count, {!samples_.are_generated, true, trial_.held_out, trial_.seed});
+    split_ = split_samples(samples_.count,
+                           {!samples_.are_generated, true, trial_.held_out, trial_.seed, trial_.budget.counts_rows()});
     report_.budget = trial_.budget.describe();
     if (samples_.are_generated)
       report_.notes.push_back("With no data, errors are measured on generated inputs, and INT8 is not tried.");
