@@ -63,10 +63,32 @@ class Heap {
   size_t end_ = 0;
 };
 
-}  // namespace
-
-ArenaLayout lay_out(std::span<const Lifetime> buffers) {
+size_t padded_size(const Lifetime& buffer) {
   constexpr size_t kCacheLine = 64;
+  return (buffer.bytes / kCacheLine + 1) * kCacheLine;
+}
+
+/// Gives each buffer the lowest place that is free for its whole life. That takes quadratic time.
+ArenaLayout largest_first(std::span<const Lifetime> buffers) {
+  std::vector<size_t> order(buffers.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return buffers[i].bytes; });
+  ArenaLayout layout{.offsets = std::vector<size_t>(buffers.size())};
+  std::vector<size_t> by_offset;
+  for (const size_t i : order) {
+    size_t& offset = layout.offsets[i];
+    for (const size_t other : by_offset) {
+      if (buffers[other].last < buffers[i].first || buffers[i].last < buffers[other].first) continue;
+      if (offset + padded_size(buffers[i]) <= layout.offsets[other]) break;
+      offset = std::max(offset, layout.offsets[other] + padded_size(buffers[other]));
+    }
+    by_offset.insert(std::ranges::upper_bound(by_offset, offset, {}, [&](size_t j) { return layout.offsets[j]; }), i);
+    layout.bytes = std::max(layout.bytes, offset + padded_size(buffers[i]));
+  }
+  return layout;
+}
+
+ArenaLayout in_order_of_use(std::span<const Lifetime> buffers) {
   // At each step, what it starts is placed before what it ends is freed.
   std::vector<std::tuple<size_t, bool, size_t>> events;
   for (size_t i = 0; i < buffers.size(); ++i) {
@@ -77,7 +99,7 @@ ArenaLayout lay_out(std::span<const Lifetime> buffers) {
   ArenaLayout layout{.offsets = std::vector<size_t>(buffers.size())};
   Heap heap;
   for (const auto& [step, ends, i] : events) {
-    const size_t bytes = (buffers[i].bytes / kCacheLine + 1) * kCacheLine;
+    const size_t bytes = padded_size(buffers[i]);
     if (ends) {
       heap.give_back(layout.offsets[i], bytes);
     } else {
@@ -86,6 +108,17 @@ ArenaLayout lay_out(std::span<const Lifetime> buffers) {
   }
   layout.bytes = heap.end();
   return layout;
+}
+
+}  // namespace
+
+ArenaLayout lay_out(std::span<const Lifetime> buffers) {
+  constexpr size_t kWorthPacking = 4 << 20;
+  constexpr size_t kMostPacked = 1000;
+  ArenaLayout quick = in_order_of_use(buffers);
+  if (quick.bytes < kWorthPacking || buffers.size() > kMostPacked) return quick;
+  ArenaLayout tight = largest_first(buffers);
+  return tight.bytes < quick.bytes ? tight : quick;
 }
 
 ArenaPool::Lease::Lease(ArenaPool& pool, size_t bytes) : pool_(pool) {

@@ -69,8 +69,8 @@ void Runs::narrow(const Kernels& kernels, const float* x, int64_t stride, int64_
 void pack(const Kernels& kernels, const MatrixLayout& layout, const void* from, float* to, Share panels) {
   const Panels cut(kernels, layout.columns);
   const Runs runs(layout.arithmetic, layout.depth);
-  const bool taps_are_inside = layout.taps > 1 && layout.tap_stride == 1 && layout.depth_stride == layout.taps && layout.column_stride > 1 &&
-                               layout.arithmetic != Arithmetic::kThinF32;
+  const bool taps_are_inside = layout.taps > 1 && layout.tap_stride == 1 && layout.depth_stride == layout.taps &&
+                               layout.column_stride > 1 && layout.arithmetic != Arithmetic::kThinF32;
   for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
     const int64_t first = cut.first_column(panel);
     const int64_t width = cut.width(panel);
@@ -223,12 +223,16 @@ void multiply(const Kernels& kernels, const Product& product, Share rows, Share 
   const int64_t total_depth = taps * runs.pitch;
   // A pass takes several whole taps, or a part of one.
   const int64_t most_taps = std::clamp<int64_t>(kBlockDepth / runs.words, 1, kTableSize / rows.size());
-  const int64_t tap_groups = in_one_pass ? 1 : ceil_div(taps, most_taps);
+  // Padding adds nothing, except to bytes, where it is the zero point.
+  const Share used = product.patches != nullptr && product.arithmetic != Arithmetic::kBytes
+                         ? product.patches->taps_in_use(rows)
+                         : Share(taps, 1, 0);
+  const int64_t tap_groups = in_one_pass ? 1 : ceil_div(used.size(), most_taps);
   const int64_t parts = in_one_pass ? 1 : ceil_div(runs.words, kBlockDepth);
 
   const float* table[kTableSize];
   for (int64_t pass = 0; pass < tap_groups * parts; ++pass) {
-    const Share tap_group(taps, tap_groups, pass / parts);
+    const Share tap_group = used.part(tap_groups, pass / parts);
     const Share part(runs.words, parts, pass % parts);
     if (product.patches != nullptr) {
       product.patches->locate(product.a + part.begin, product.zeros, rows, tap_group, table, rows.size());
@@ -250,8 +254,8 @@ void multiply(const Kernels& kernels, const Product& product, Share rows, Share 
       tile.taps = tap_group.size();
       tile.depth = part.size();
       tile.b = block_of(panel, done);
-      tile.accumulate = done > 0;
-      tile.last = done_after == total_depth;
+      tile.accumulate = pass > 0;
+      tile.last = pass + 1 == tap_groups * parts;
       if (product.arithmetic == Arithmetic::kThinF32) {
         tile.b = product.b + done;
         multiply_thin(kernels, tile, rows.size(), total_depth);

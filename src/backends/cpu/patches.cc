@@ -7,7 +7,9 @@
 namespace strop::cpu {
 
 Patches::Patches(const View& x, const Window& window)
-    : sample_stride_(x.strides[0]), pixels_(x.shape[0] * element_count(window.output)) {
+    : outermost_(kMaxSpatialAxes - window.kernel.size()),
+      sample_stride_(x.strides[0]),
+      pixels_(x.shape[0] * element_count(window.output)) {
   const size_t axes = window.kernel.size();
   const size_t missing = kMaxSpatialAxes - axes;
   for (size_t i = 0; i < axes; ++i) {
@@ -24,6 +26,19 @@ Patches::Patches(const View& x, const Window& window)
     for (size_t i = 0; i < axes; ++i) tap.position[missing + i] = index[i] * window.dilations[i];
     tap.offset = offset_of(tap.position, input_strides_);
   } while (next_index(index, window.kernel));
+}
+
+Share Patches::taps_in_use(Share pixels) const {
+  const int64_t slice = element_count(std::span(output_).subspan(outermost_ + 1));
+  const int64_t slices = output_[outermost_];
+  const bool in_one_sample = pixels.begin / slice / slices == (pixels.end - 1) / slice / slices;
+  const auto origin = [&](int64_t index) { return index * steps_[outermost_] - pads_[outermost_]; };
+  const int64_t lowest = origin(in_one_sample ? pixels.begin / slice % slices : 0);
+  const int64_t highest = origin(in_one_sample ? (pixels.end - 1) / slice % slices : slices - 1);
+  Share used(taps(), 1, 0);
+  while (used.size() > 1 && highest + taps_[used.begin].position[outermost_] < 0) ++used.begin;
+  while (used.size() > 1 && lowest + taps_[used.end - 1].position[outermost_] >= input_[outermost_]) --used.end;
+  return used;
 }
 
 void Patches::split_taps(int64_t count, int64_t pitch) {

@@ -19,6 +19,10 @@ class Patches {
   int64_t taps() const { return std::ssize(taps_); }
   int64_t pixels() const { return pixels_; }
 
+  /// The taps that are left without the first and last ones that only ever meet padding at those pixels. It looks at
+  /// the outermost axis alone, and never leaves none.
+  Share taps_in_use(Share pixels) const;
+
   /// Makes each tap into `count` taps that lie `pitch` apart within the pixel.
   void split_taps(int64_t count, int64_t pitch);
 
@@ -40,6 +44,7 @@ class Patches {
   Point steps_{};
   Point pads_{};
   Point input_strides_{};
+  size_t outermost_;
   int64_t sample_stride_;
   int64_t pixels_;
   std::vector<Tap> taps_;

@@ -1,6 +1,9 @@
 #include "backends/cpu/weight_cache.h"
 
 #include <xxhash.h>
+#ifdef __x86_64__
+#include <xxh_x86dispatch.h>  // The same hashes, with the widest vectors.
+#endif
 
 #include <cstring>
 #include <filesystem>

@@ -22,11 +22,16 @@ std::string_view bytes_of(const Tensor& tensor) {
 
 void Matrices::pack(const Kernels& kernels, ThreadPool& pool, const void* from, float* to) const {
   constexpr int64_t kWordsPerTask = 1 << 14;
-  const int64_t panels = Panels(kernels, layout.columns).count();
+  const Panels cut(kernels, layout.columns);
+  const int64_t panels = cut.count();
   const int64_t size = packed_size(kernels);
   const int64_t units = std::ssize(offsets) * panels;
-  const int64_t tasks = std::clamp<int64_t>(std::ssize(offsets) * size / kWordsPerTask, 1,
-                                            std::min<int64_t>(units, 4 * int64_t{pool.threads()}));
+  // A large matrix whose columns lie end to end leaves its file's pages behind as it goes.
+  constexpr int64_t kWordsPerRelease = 1 << 20;
+  const bool releases =
+      offsets.size() == 1 && size > 4 * kWordsPerRelease && layout.column_stride == layout.taps * layout.depth;
+  const int64_t most_tasks = std::max(4 * int64_t{pool.threads()}, releases ? size / kWordsPerRelease : 0);
+  const int64_t tasks = std::clamp<int64_t>(std::ssize(offsets) * size / kWordsPerTask, 1, std::min(units, most_tasks));
   pool.run(tasks, [&](int64_t task, int) {
     const Share share(units, tasks, task);
     for (int64_t unit = share.begin; unit < share.end; ++unit) {
@@ -34,6 +39,12 @@ void Matrices::pack(const Kernels& kernels, ThreadPool& pool, const void* from, 
       cpu::pack(kernels, layout, static_cast<const std::byte*>(from) + offsets[matrix] * int64_t{sizeof(float)},
                 to + matrix * size, Share::between(unit % panels, unit % panels + 1));
     }
+    if (!releases) return;
+    const auto start_of = [&](int64_t panel) {
+      return static_cast<const char*>(from) +
+             std::min(cut.first_column(panel), layout.columns) * layout.column_stride * sizeof(float);
+    };
+    release_pages({start_of(share.begin), start_of(share.end)});
   });
 }
 

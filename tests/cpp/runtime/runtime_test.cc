@@ -14,7 +14,7 @@ TEST(Arena, BuffersThatLiveTogetherNeverOverlap) {
     Dice dice(seed);
     std::vector<Lifetime> buffers(seed == 0 ? 3000 : dice.between(0, 60));
     for (Lifetime& buffer : buffers) {
-      buffer.bytes = dice.one_in(10) ? 0 : dice.size(dice.one_of({100, 100'000}));
+      buffer.bytes = dice.one_in(10) ? 0 : dice.size(dice.one_of({100, 100'000, seed % 2 * 3'000'000 + 1}));
       buffer.first = dice.between(0, std::ssize(buffers));
       buffer.last = buffer.first + dice.between(0, dice.one_of({2, 30}));
     }

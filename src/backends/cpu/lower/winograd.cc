@@ -49,7 +49,7 @@ void transform_weights(Weights& store, const float* from, float* to, int side, c
 /// Estimated cycles for the method with tiles of `side`, where 3 stands for the direct one.
 double estimate(const Planner& p, const Convolution& conv, int side, Arithmetic arithmetic) {
   // Estimates for Zen 5: what one core draws from memory while it computes, and a transform's cost for each vector.
-  constexpr double kBytesPerCycle = 7;
+  const double bytes_per_cycle = p.threads() == 1 ? 7 : 4;
   constexpr double kTransformCycles = 5;
   const auto tiles = static_cast<double>(conv.x.shape[0] * ceil_div(conv.window.output[0], side - 2) *
                                          ceil_div(conv.window.output[1], side - 2));
@@ -59,7 +59,7 @@ double estimate(const Planner& p, const Convolution& conv, int side, Arithmetic 
   const auto outputs = static_cast<double>(round_up(conv.outputs, p.kernels().lanes));
   const double vectors = side * side * tiles / p.kernels().lanes;
   const double products = vectors * words * outputs / 2;
-  const double memory = side * side * words * outputs * sizeof(float) / kBytesPerCycle;
+  const double memory = side * side * words * outputs * sizeof(float) / bytes_per_cycle;
   const double narrowing = narrows(arithmetic) ? vectors * (2 * channels + 12 * p.kernels().lanes) : 0;
   return std::max(products, memory) + (side == 3 ? 0 : vectors * (channels + outputs) * kTransformCycles + narrowing);
 }
