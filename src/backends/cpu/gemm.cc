@@ -309,6 +309,10 @@ Tiling::Tiling(const Kernels& kernels, int threads, int64_t batch, int64_t rows,
   const int64_t busy = std::min<int64_t>(wanted, threads);
   while (blocks() % busy != 0 && blocks() < 8 * busy && row_blocks_ < most_blocks) ++row_blocks_;
   tasks_ = wanted < 8 * int64_t{threads} ? std::min(blocks(), wanted / busy * busy) : std::min(blocks(), 4 * wanted);
+  const bool can_be_cut = rows / row_blocks_ >= 2 * kLastPieces * kTileRows ||
+                          (panel_groups_ > 1 && panels_ / panel_groups_ >= kLastPieces);
+  if (threads > 1 && tasks_ % threads == 0 && can_be_cut && work > 8 * kSmallestTask * static_cast<double>(tasks_))
+    split_shares_ = threads;
 }
 
 }  // namespace strop::cpu

@@ -122,24 +122,41 @@ class Tiling {
  public:
   Tiling(const Kernels& kernels, int threads, int64_t batch, int64_t rows, int64_t depth, int64_t columns);
 
-  int64_t tasks() const { return tasks_; }
+  int64_t tasks() const { return tasks_ + split_shares_ * (kLastPieces - 1); }
   /// Whether each row of A is read by one block alone.
   bool keeps_rows_whole() const { return panel_groups_ == 1; }
 
   /// Calls `visit(product, rows, panels)` for each block of one task.
   template <typename Visitor>
   void for_each(int64_t task, const Visitor& visit) const {
+    int64_t piece = -1;
+    if (split_shares_ > 0) {
+      const int64_t each = tasks_ / split_shares_;
+      const int64_t within = task % (each + kLastPieces - 1);
+      piece = within - (each - 1);
+      task = task / (each + kLastPieces - 1) * each + std::min(within, each - 1);
+    }
     const Share blocks(batch_ * row_blocks_ * panel_groups_, tasks_, task);
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
       const int64_t within = block % (row_blocks_ * panel_groups_);
       const int64_t row_block = panels_outside_ ? within % row_blocks_ : within / panel_groups_;
       const int64_t group = panels_outside_ ? within / row_blocks_ : within % panel_groups_;
-      visit(block / (row_blocks_ * panel_groups_), Share(rows_, row_blocks_, row_block),
-            Share(panels_, panel_groups_, group));
+      Share rows(rows_, row_blocks_, row_block);
+      Share panels(panels_, panel_groups_, group);
+      if (piece >= 0) {
+        Share& cut = panels.size() >= kLastPieces && !keeps_rows_whole() ? panels : rows;
+        cut = cut.part(kLastPieces, piece);
+      }
+      if (rows.size() > 0) visit(block / (row_blocks_ * panel_groups_), rows, panels);
     }
   }
 
  private:
+  /// Each thread's last task is cut into this many, so that one that is done first does not wait long for the others.
+  static constexpr int64_t kLastPieces = 3;
+
+  /// The threads, if their last tasks are cut, or else 0.
+  int64_t split_shares_ = 0;
   int64_t batch_;
   int64_t rows_;
   int64_t panels_;

@@ -141,14 +141,16 @@ TEST(Rescaling, TakesAWholeResidualBlock) {
 
 TEST(Rescaling, RoundsBetweenAnExpansionAndItsDepthwise) {
   const std::set<std::string> ran = run_trials(20, [](Trial& t) {
-    const int64_t channels = t.between(2, 100);
+    const int64_t channels = t.one_in(2) ? t.between(2, 100) : 4 * t.size(25);
     const Quantizer between(t), last(t);
     Value* y = scaled_convolution(t, image_of_codes(t, {t.size(2), 8, t.between(8, 30), t.size(12)}), channels, 1);
     y = t.add("Conv", {between.decode(between.encode(activation(t, y))), whole_numbers(t, {channels, 1, 3, 3}, 2)},
               {{"group", channels}, {"pads", Ints(4, 1)}, {"strides", Ints(2, t.between(1, 2))}});
-    t.output(last.encode(activation(t, y)));
+    y = last.encode(activation(t, y));
+    t.output(t.one_in(2) ? y : between.encode(scaled_convolution(t, y, t.size(40), 1)));
   });
   EXPECT_TRUE(ran.contains("convolution-int8+depthwise"));
+  EXPECT_TRUE(ran.contains("convolution-int8+depthwise+convolution-int8"));
 }
 
 TEST(Codes, LookupAndMaximum) {

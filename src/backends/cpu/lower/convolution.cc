@@ -10,15 +10,6 @@ namespace {
 // With fewer channels than this, a tap is too short a loop, and a whole row of taps is taken as one.
 constexpr int64_t kShortTap = 16;
 
-bool is_pointwise(const Convolution& conv) {
-  const auto all_are = [](const Ints& list, int64_t value) {
-    return std::count(list.begin(), list.end(), value) == std::ssize(list);
-  };
-  const Window& window = conv.window;
-  return all_are(window.kernel, 1) && all_are(window.strides, 1) && all_are(window.pads_begin, 0) &&
-         all_are(window.pads_end, 0);
-}
-
 /// Pads the last axis in memory, so that each row of taps is one contiguous run of channels.
 void merge_last_taps(Planner& p, Convolution& conv, const View& padding) {
   Window& window = conv.window;
@@ -136,9 +127,17 @@ bool lower_convolution(Planner& p, const Conv& op, Weights& store, RightOperand 
 
 }  // namespace
 
-Matrices matrices_of(int64_t outputs, int64_t channels, int64_t taps, int64_t groups, bool taps_outside) {
-  Matrices matrices{.layout = {channels, outputs / groups, taps_outside ? 1 : taps, channels * taps, taps,
-                               taps_outside ? channels : 1}};
+bool is_pointwise(const Convolution& conv) {
+  const auto all_are = [](const Ints& list, int64_t value) {
+    return std::count(list.begin(), list.end(), value) == std::ssize(list);
+  };
+  const Window& window = conv.window;
+  return all_are(window.kernel, 1) && all_are(window.strides, 1) && all_are(window.pads_begin, 0) &&
+         all_are(window.pads_end, 0);
+}
+
+Matrices matrices_of(int64_t outputs, int64_t channels, int64_t taps, int64_t groups) {
+  Matrices matrices{.layout = {channels, outputs / groups, taps, channels * taps, taps, 1}};
   for (int64_t group = 1; group < groups; ++group)
     matrices.offsets.push_back(group * (outputs / groups) * channels * taps);
   return matrices;

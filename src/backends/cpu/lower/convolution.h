@@ -24,8 +24,10 @@ inline bool is_depthwise(const Shape& weights, int64_t groups) {
 
 inline int64_t taps_of(const Shape& weights) { return element_count(std::span(weights).subspan(2)); }
 
-/// For row-major `[outputs, channels, taps]`, or if `taps_outside`, `[outputs, taps, channels]`.
-Matrices matrices_of(int64_t outputs, int64_t channels, int64_t taps, int64_t groups, bool taps_outside = false);
+bool is_pointwise(const Convolution& conv);
+
+/// For row-major `[outputs, channels, taps]`.
+Matrices matrices_of(int64_t outputs, int64_t channels, int64_t taps, int64_t groups);
 
 /// The products of the direct method. `conv.x` may still have any layout. `padding` stands for a pixel outside the
 /// image, if zeros do not: it is one word, repeated for a tap with its channels and for a row of taps.

@@ -148,13 +148,19 @@ bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights
   const auto units = [&] { return batch * bands * panels.count(); };
   while (units() % p.threads() != 0 && units() < 4 * int64_t{p.threads()} && bands < depthwise.output_height()) ++bands;
   int64_t tallest = 0;
-  int64_t computed = 0;
-  for (int64_t band = 0; band < bands; ++band) {
-    const int64_t rows = depthwise.rows_under(Share(depthwise.output_height(), bands, band)).size();
-    tallest = std::max(tallest, rows);
-    computed += rows;
-  }
-  if (4 * computed > 5 * height) return false;
+  const auto repeats_little = [&](int64_t count) {
+    int64_t computed = 0;
+    for (int64_t band = 0; band < count; ++band) {
+      const int64_t rows = depthwise.rows_under(Share(depthwise.output_height(), count, band)).size();
+      tallest = std::max(tallest, rows);
+      computed += rows;
+    }
+    return count <= depthwise.output_height() && 4 * computed <= 5 * height;
+  };
+  if (!repeats_little(bands)) return false;
+  // Strips hold all the channels, so threads can only share out bands. That spares them each other's results.
+  const int64_t strip_bands = batch * bands % p.threads() == 0 ? bands : round_up(bands, p.threads());
+  const bool has_strips = batch * strip_bands > 1 && repeats_little(strip_bands);
 
   const View scratch = p.allocate(DType::kF32, {p.threads(), tallest * row_size}, row_major(2));
   std::vector<uint32_t> buffers = expansion->buffers;
@@ -167,14 +173,14 @@ bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights
   Destination between = expansion->destination;
   between.output = scratch.address();
 
-  const auto compute = [=, products = expansion->products](const Frame& frame, const Destination& to, Share some,
-                                                           int thread) {
+  const auto compute = [=, products = expansion->products](const Frame& frame, const Destination& to, int64_t cuts,
+                                                           Share some, int thread) {
     Product product = products->bind(frame, {}, between, thread);
     product.c += thread * scratch.strides[0];
     for (int64_t unit = some.begin; unit < some.end; ++unit) {
       const int64_t panel = unit % panels.count();
-      const int64_t sample = unit / panels.count() / bands;
-      const Share band(depthwise.output_height(), bands, unit / panels.count() % bands);
+      const int64_t sample = unit / panels.count() / cuts;
+      const Share band(depthwise.output_height(), cuts, unit / panels.count() % cuts);
       const Share rows = depthwise.rows_under(band);
       product.c_stride = panels.width(panel);
       product.first_row = (sample * height + rows.begin) * width;
@@ -192,19 +198,19 @@ bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights
                             [=](const Destination& to) -> StepFunction {
                               return [=](const Frame& frame) {
                                 frame.pool.run(tasks, [&](int64_t task, int thread) {
-                                  compute(frame, to, Share(count, tasks, task), thread);
+                                  compute(frame, to, bands, Share(count, tasks, task), thread);
                                 });
                               };
                             });
-  if (batch * bands >= 2 * int64_t{p.threads()}) {
+  if (has_strips) {
     Strips& strips = fused.strips.emplace();
-    for (int64_t strip = 0; strip < batch * bands; ++strip) {
-      const Share lines(batch * depthwise.output_height(), batch, strip / bands);
-      const Share band = lines.part(bands, strip % bands);
+    for (int64_t strip = 0; strip < batch * strip_bands; ++strip) {
+      const Share lines(batch * depthwise.output_height(), batch, strip / strip_bands);
+      const Share band = lines.part(strip_bands, strip % strip_bands);
       strips.rows.push_back(Share::between(band.begin * conv.window.output[1], band.end * conv.window.output[1]));
     }
     strips.compute = [=](const Frame& frame, const Destination& to, int64_t strip, int thread) {
-      compute(frame, to, Share(count, batch * bands, strip), thread);
+      compute(frame, to, strip_bands, Share::between(strip * panels.count(), (strip + 1) * panels.count()), thread);
     };
   }
   fused.can_rescale = true;
@@ -214,12 +220,14 @@ bool lower_expanding_depthwise(Planner& p, Convolution conv, const View& weights
 }
 
 bool lower_projection(Planner& p, const Convolution& conv, const RightOperand& weights) {
+  const bool of_bytes = weights.arithmetic == Arithmetic::kBytes;
   const auto [source, layout] = p.pending(p.input(0));
   if (!source || !source->strips || weights.packed == nullptr || layout.rank() != 4 ||
-      layout.shape[1] != source->destination.channels || !layout.is_dense(channels_last(4))) {
+      layout.shape[1] != source->destination.channels || !layout.is_dense(channels_last(4)) ||
+      (of_bytes && layout.shape[1] % 4 != 0)) {
     return false;
   }
-  const int64_t channels = layout.shape[1];
+  const int64_t channels = layout.shape[1] / (of_bytes ? 4 : 1);
   const int64_t longest = std::ranges::max(source->strips->rows, {}, &Share::size).size();
   const View strip = p.allocate(DType::kF32, {p.threads(), round_up(longest * channels, kMaxLanes)}, row_major(2));
   Products products{.rows = longest,
@@ -250,6 +258,7 @@ bool lower_projection(Planner& p, const Convolution& conv, const RightOperand& w
   Producer& fused =
       p.defer(channels_last(4), fmt::format("{}+convolution{}", source->info.kernel, suffix_of(weights.arithmetic)),
               conv.bias, std::move(buffers), make_step);
+  fused.can_rescale = can_rescale(products);
   absorb(fused.info, source->info);
   fused.info.cost.matrix_flops += source->info.cost.matrix_flops;
   return true;

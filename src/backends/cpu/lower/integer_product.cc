@@ -243,10 +243,14 @@ Lowering find_window(const Node& node, const Conv& op, Weights& store) {
                                [&](int64_t words) { return matrices_of(shape[0], words, taps, op.groups); });
   return [=, &op](Planner& p) {
     const Ints order = channels_last(shape.size());
-    const Convolution conv{weights.left(p, {}, order), op.window(p.shape(p.input(0)), shape), shape[0], {}};
-    const IntegerWeights::Offsets offsets = weights.offsets(p, conv.x.shape[1] * shape.back());
+    const IntegerWeights::Offsets offsets = weights.offsets(p, op.groups * ceil_div(shape[1], 4) * shape.back());
+    Convolution conv{{}, op.window(p.shape(p.input(0)), shape), shape[0], offsets.start};
+    if (weights.right.arithmetic == Arithmetic::kBytes && op.groups == 1 && is_pointwise(conv) &&
+        lower_projection(p, conv, weights.right))
+      return true;
+    conv.x = weights.left(p, {}, order);
     defer_products(p, direct_products(p, conv, op.groups, weights.right, offsets.padding), order, "convolution",
-                   offsets.start);
+                   conv.bias);
     return true;
   };
 }

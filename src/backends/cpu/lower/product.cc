@@ -133,6 +133,12 @@ std::pair<Products, Ints> rows_times_matrix(Planner& p, const View& a, RightOper
   return {std::move(products), order};
 }
 
+bool can_rescale(const Products& products) {
+  const Arithmetic arithmetic = products.b.arithmetic;
+  return arithmetic != Arithmetic::kThinF32 && arithmetic != Arithmetic::kCodedWeights &&
+         (products.patches ? products.patches->taps() : Runs(arithmetic, products.depth).count) <= kMostRescaledTaps;
+}
+
 void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
                     std::optional<Address> bias) {
   const std::string name = fmt::format("{}{}", kernel, suffix_of(products.b.arithmetic));
@@ -142,10 +148,7 @@ void defer_products(Planner& planner, Products products, const Ints& order, std:
   };
   Producer& producer = planner.defer(order, name, bias, shared->buffers(), make_step);
   producer.products = shared;
-  const Arithmetic arithmetic = shared->b.arithmetic;
-  producer.can_rescale =
-      arithmetic != Arithmetic::kThinF32 && arithmetic != Arithmetic::kCodedWeights &&
-      (shared->patches ? shared->patches->taps() : Runs(arithmetic, shared->depth).count) <= kMostRescaledTaps;
+  producer.can_rescale = can_rescale(*shared);
 }
 
 void emit_products(Planner& planner, KernelInfo info, const Products& products, const View& to, int64_t channels,

@@ -63,6 +63,8 @@ void take_rows(Planner& planner, Products& products, const View& x, const Ints& 
 /// Every row of `a` meets the same matrix, so the rows may stay in whatever order they lie in.
 std::pair<Products, Ints> rows_times_matrix(Planner& planner, const View& a, RightOperand b, int64_t columns);
 
+bool can_rescale(const Products& products);
+
 /// Defines the node's output as the products' results, with channels on the last axis of `order`.
 void defer_products(Planner& planner, Products products, const Ints& order, std::string_view kernel,
                     std::optional<Address> bias = {});

@@ -184,14 +184,14 @@ class Winograd {
 }  // namespace
 
 bool lower_winograd(Planner& p, const Convolution& conv, Weights& weights, const float* packed, Arithmetic direct) {
-  // The transforms magnify rounding errors, which bf16 has no room for.
+  // The transforms magnify rounding errors, which i16 has room for and bf16 has not. Both are as fast.
   const int64_t channels = conv.x.shape[1];
-  const bool may_narrow = direct == Arithmetic::kScaledI16Pairs && Runs(direct, channels).count <= kMostRuns;
+  const bool may_narrow = narrows(direct) && Runs(direct, channels).count <= kMostRuns;
   // In f32, a small gain is not worth a second copy of the weights.
   double least = (narrows(direct) ? 0.95 : 0.8) * estimate(p, conv, 3, direct);
   int side = 3;
   Arithmetic arithmetic = direct;
-  for (const Arithmetic candidate : {Arithmetic::kF32, may_narrow ? direct : Arithmetic::kF32}) {
+  for (const Arithmetic candidate : {Arithmetic::kF32, may_narrow ? Arithmetic::kScaledI16Pairs : Arithmetic::kF32}) {
     for (const int tile : {4, 6}) {
       if (const double cycles = estimate(p, conv, tile, candidate); cycles < least)
         std::tie(least, side, arithmetic) = std::tuple(cycles, tile, candidate);
