@@ -1,6 +1,13 @@
 """Settings for every Python test."""
 
+import os
+from pathlib import Path
+
+import strop
 from hypothesis import settings
 
 settings.register_profile("strop", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("strop")
+
+# The processes that tests start import the same package.
+os.environ["PYTHONPATH"] = str(Path(strop.__file__).parents[1])

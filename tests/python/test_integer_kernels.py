@@ -20,7 +20,12 @@ def kernels_of(model, feed):
 
 
 def grids(dtype):
-    return {"s": np.float32(1 / 16), "t": np.float32(1 / 4), "z": dtype(3), "ws": np.float32(2.0 ** -RNG.integers(9, 11, 16))}
+    return {
+        "s": np.float32(1 / 16),
+        "t": np.float32(1 / 4),
+        "z": dtype(3),
+        "ws": np.float32(2.0 ** -RNG.integers(9, 11, 16)),
+    }
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
@@ -44,10 +49,19 @@ def test_a_residual_block_is_two_integer_convolutions(dtype):
             sum = Add(bd, id)
             y = Transpose<perm = [0, 2, 3, 1]>(sum)
         }""",
-        constants={**grids(dtype), "w": codes(16, 16, 3, 3), "v": codes(16, 16, 1, 1), "bias": np.float32(codes(16) / 64)},
+        constants={
+            **grids(dtype),
+            "w": codes(16, 16, 3, 3),
+            "v": codes(16, 16, 1, 1),
+            "bias": np.float32(codes(16) / 64),
+        },
     )
     feed = {"x": RNG.standard_normal((1, 6, 5, 16), np.float32) * 3}
-    assert [kernel for kernel in kernels_of(model, feed) if kernel != "copy"] == ["convolution-int8", "convolution-int8", "quantize"]
+    assert [kernel for kernel in kernels_of(model, feed) if kernel != "copy"] == [
+        "convolution-int8",
+        "convolution-int8",
+        "quantize",
+    ]
 
 
 @pytest.mark.parametrize("product", ["MatMul(xd, wd)", "Gemm<transB = 1>(xd, wd, bias)"])
@@ -128,3 +142,62 @@ def test_weights_alone_stay_coded(rows):
         domains={"com.microsoft": 1},
     )
     assert kernels_of(model, {"x": RNG.standard_normal((rows, 64), np.float32)}) == ["gemm-coded"] * 2
+
+
+@pytest.mark.parametrize(
+    ("body", "absent"),
+    [
+        ("xd = DequantizeLinear(x, ws, zs)  wd = DequantizeLinear(w, s)  f = MatMul(xd, wd)", "gemm-int8"),
+        ("xd = DequantizeLinear(x, s, z)  wd = DequantizeLinear(w, s)  f = Gemm<alpha = 0.5>(xd, wd)", "gemm-int8"),
+        ("xd = DequantizeLinear(x, s, z)  wd = DequantizeLinear(w, s)  f = Gemm<transA = 1>(xd, wd)", "gemm-int8"),
+        ("xd = DequantizeLinear(x, s, z)  od = DequantizeLinear(other, s, z)  f = Add(xd, od)", "lookup"),
+        ("xd = DequantizeLinear(x, s, z)  f = Mul(xd, gains)", "lookup"),
+        ("xd = DequantizeLinear(x, ws, zs)  f = Relu(xd)", "lookup"),
+        ("xd = DequantizeLinear(x, s, z)  f = Softmax(xd)", "lookup"),
+    ],
+)
+def test_near_misses_keep_their_meaning(body, absent):
+    model = parse(
+        f"g (uint8[16, 16] x, uint8[16, 16] other) => (uint8[16, 16] y) {{ {body}  y = QuantizeLinear(f, t, z) }}",
+        constants={
+            **grids(np.uint8),
+            "w": codes(16, 16),
+            "zs": codes(16, dtype=np.uint8),
+            "gains": np.float32(codes(16)),
+        },
+    )
+    assert absent not in kernels_of(model, {name: codes(16, 16, dtype=np.uint8) for name in ("x", "other")})
+
+
+def test_a_negative_scale_does_not_move_before_a_maximum():
+    model = parse(
+        """g (uint8[1, 4, 4, 4] x) => (uint8[1, 4, 2, 2] y) {
+            xd = DequantizeLinear(x, s, z)
+            pooled = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(xd)
+            y = QuantizeLinear(pooled, negative, top)
+        }""",
+        constants={**grids(np.uint8), "negative": np.float32(-0.125), "top": np.uint8(250)},
+    )
+    assert "lookup" not in kernels_of(model, {"x": codes(1, 4, 4, 4, dtype=np.uint8)})
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_an_inverted_residual_of_integer_operators(dtype):
+    model = parse(
+        f"""g ({np.dtype(dtype).name}[2, 8, 12, 12] x) => ({np.dtype(dtype).name}[2, 16, 12, 12] y) {{
+            a = QLinearConv(x, s, z, w, ws, none, t, z, bias)
+            b = QLinearConv<group = 16, pads = [1, 1, 1, 1]>(a, t, z, d, ws, none, t, z, bias)
+            y = QLinearConv(b, t, z, v, ws, none, t, z)
+        }}""",
+        constants={
+            **grids(dtype),
+            "none": np.zeros(16, np.int8),
+            "bias": np.int32(codes(16)) * 9,
+            "w": codes(16, 8, 1, 1) // 2,
+            "d": codes(16, 1, 3, 3) // 2,
+            "v": codes(16, 16, 1, 1) // 2,
+        },
+    )
+    kernels = " ".join(kernels_of(model, {"x": codes(2, 8, 12, 12, dtype=dtype)}))
+    assert "depthwise" in kernels
+    assert not {"reference", "integer", "convert"} & set(kernels.split())

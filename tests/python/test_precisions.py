@@ -17,7 +17,9 @@ def layers(first=WEIGHTS):
 
 
 def test_i16_is_close_and_not_f32():
-    error = relative_error(run_strop(layers(), {"x": ROWS}, precision="i16")["y"], run_strop(layers(), {"x": ROWS})["y"])
+    error = relative_error(
+        run_strop(layers(), {"x": ROWS}, precision="i16")["y"], run_strop(layers(), {"x": ROWS})["y"]
+    )
     assert 1e-5 < error < 4e-4
 
 

@@ -14,7 +14,10 @@ def save_model(path, seed):
         a = Conv<pads = [1, 1, 1, 1]>(x, w)
         y = Conv(a, v)
     }"""
-    weights = {"w": rng.standard_normal((64, 64, 3, 3), np.float32), "v": rng.standard_normal((512, 64, 1, 1), np.float32)}
+    weights = {
+        "w": rng.standard_normal((64, 64, 3, 3), np.float32),
+        "v": rng.standard_normal((512, 64, 1, 1), np.float32),
+    }
     onnx.save(parse(text, constants=weights), path)
     return path
 
@@ -54,7 +57,9 @@ def test_a_changed_model_replaces_its_entries(model, tmp_path):
     assert entries(cache).keys() == names
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: b"", lambda data: data[:99] + b"?!" + data[101:]])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-9], lambda data: b"", lambda data: data[:99] + b"?!" + data[101:]]
+)
 def test_a_damaged_entry_is_made_again(model, tmp_path, damage):
     cache = tmp_path / "cache"
     assert_right(model, cache)

@@ -91,7 +91,7 @@ def test_an_endless_loop_that_collects_meets_the_memory_limit(size, tmp_path):
     path = tmp_path / "model.onnx"
     path.write_bytes(model.SerializeToString())
     command = [sys.executable, "-c", "import strop, sys; strop.Session(sys.argv[1]).run({})", path]
-    environment = {**os.environ, "STROP_MAX_MEMORY_MB": "16", "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = {**os.environ, "STROP_MAX_MEMORY_MB": "16"}
     process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60, check=False)
     assert "STROP_MAX_MEMORY_MB" in process.stderr
 

@@ -15,6 +15,18 @@ def test_rule(case):
     case.check()
 
 
+# These serve only the engine; test_integer_kernels.py has their cases.
+TESTED_ELSEWHERE |= {
+    "fold-coded-weights",
+    "unsign-codes",
+    "multiply-codes",
+    "keep-weights-coded",
+    "convolve-channels-in-floats",
+    "move-codes",
+    "tabulate-codes",
+}
+
+
 def test_every_rule_has_a_case_and_a_near_miss():
     names = {rule.name for rule in strop.list_rules()} - TESTED_ELSEWHERE
     assert {case.rule for case in CASES if case.leaves is not None} == names
