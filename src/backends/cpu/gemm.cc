@@ -191,11 +191,16 @@ void multiply_coded(const Kernels& kernels, const Product& product, Share rows, 
 }  // namespace
 
 void multiply_panel(const Kernels& kernels, Arithmetic arithmetic, Tile tile, int64_t rows, const float* upcoming) {
+  // What the tiles cannot do in registers is faster in one pass after them, which does not wait on their stores.
+  const Tile start = tile;
+  const bool finishes_later = tile.last && !fits_registers(tile.epilogue);
+  tile.last &= !finishes_later;
   run_tiles(kernels, arithmetic, tile, rows, upcoming, [&](int64_t first, int64_t height) {
     if (first + height == rows) return;
     tile.c += height * tile.c_stride;
     if (tile.epilogue.residual != nullptr) tile.epilogue.residual += height * tile.epilogue.residual_stride;
   });
+  if (finishes_later) kernels.finish(start.epilogue, start.c, start.c_stride, rows, start.columns);
 }
 
 void multiply(const Kernels& kernels, const Product& product, Share rows, Share panels) {

@@ -43,6 +43,9 @@ struct Epilogue {
   Function activation;
 };
 
+/// Whether an epilogue is cheap enough to do on accumulators: at most a first residual, and a clamp.
+inline bool fits_registers(const Epilogue& epilogue) { return is_at_most_a_clamp(epilogue.activation) && !epilogue.residual_last; }
+
 /// The values `(code - zero) * scale`, for the codes from `low` to `high`.
 struct Grid {
   float scale = 1;
@@ -145,7 +148,7 @@ struct Tile {
   bool scaled;
   /// Adds to what C holds, in place of the bias.
   bool accumulate;
-  /// False while more of the sum is to come.
+  /// Applies the rest of the epilogue, which must fit the registers.
   bool last;
   /// Positioned at this tile.
   Epilogue epilogue;

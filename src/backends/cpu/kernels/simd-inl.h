@@ -148,7 +148,7 @@ void finish(const Epilogue& epilogue, float* c, int64_t stride, int64_t rows, in
 struct InRegisters {
   HWY_INLINE explicit InRegisters(const Epilogue& epilogue)
       : clamps(epilogue.activation.op == Op::kClamp),
-        complete(is_at_most_a_clamp(epilogue.activation) && !epilogue.residual_last),
+        complete(fits_registers(epilogue)),
         low(splat(epilogue.activation.alpha)),
         high(splat(epilogue.activation.beta)) {}
 

@@ -168,7 +168,7 @@ void tile(const Tile& t) {
 
   const Tile& end = *opaque(&t);
   const InRegisters quick(end.epilogue);
-  if (end.last && quick.complete) {
+  if (end.last) {
     if (const float* residual = end.epilogue.residual) {
       for_each_sum([&](int i, int j, Vec& sum)
                        STROP_LAMBDA { sum = sum + load(residual + i * end.epilogue.residual_stride, j); });
@@ -181,7 +181,6 @@ void tile(const Tile& t) {
     float* to = c + i * c_stride + j * kLanes;
     j + 1 < kVectors ? Whole().store(sum, to) : tail.store(sum, to);
   });
-  if (end.last && !quick.complete) finish(end.epilogue, c, c_stride, kRows, end.columns);
 }
 
 template <int kColumns>
