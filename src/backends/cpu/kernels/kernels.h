@@ -44,7 +44,9 @@ struct Epilogue {
 };
 
 /// Whether an epilogue is cheap enough to do on accumulators: at most a first residual, and a clamp.
-inline bool fits_registers(const Epilogue& epilogue) { return is_at_most_a_clamp(epilogue.activation) && !epilogue.residual_last; }
+inline bool fits_registers(const Epilogue& epilogue) {
+  return is_at_most_a_clamp(epilogue.activation) && !epilogue.residual_last;
+}
 
 /// The values `(code - zero) * scale`, for the codes from `low` to `high`.
 struct Grid {
