@@ -239,6 +239,14 @@ TEST(Reduce, AnyAxes) {
   });
 }
 
+TEST(Reduce, OfNothingButInfinities) {
+  run_trials(4, [](Trial& t) {
+    const bool highest = t.one_in(2);
+    const Tensor x = Tensor::scalar(DType::kF32, highest ? -INFINITY : INFINITY).broadcast_to({2, 70});
+    t.output(t.reduce(highest ? "ReduceMax" : "ReduceMin", t.input(x), {1}, false));
+  });
+}
+
 TEST(Pool, Windows) {
   run_trials(200, [](Trial& t) {
     t.vary_type();

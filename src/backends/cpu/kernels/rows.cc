@@ -169,13 +169,19 @@ HWY_INLINE float sum(int64_t count, const Term& term) {
   return static_cast<float>(total);
 }
 
+/// In every lane. Highway's portable one starts from the lowest finite float, which would hide a minus infinity.
+HWY_INLINE Vec highest_lane(Vec v) {
+  if constexpr (HWY_TARGET != HWY_EMU128) return hn::MaxOfLanes(F32(), v);
+  return hn::AllTrue(F32(), hn::Eq(v, splat(-INFINITY))) ? v : hn::MaxOfLanes(F32(), v);
+}
+
 float fold(Fold kind, const float* x, int64_t count) {
   const auto element = [&](int64_t i, auto access) STROP_LAMBDA { return access.load(x + i); };
   if (kind == Fold::kSum) return sum(count, element);
   const Vec lanes = visit_fold(
       kind, [&](float neutral, auto step) STROP_LAMBDA { return accumulate(count, neutral, element, step); });
   if (!hn::AllFalse(F32(), hn::IsNaN(lanes))) return NAN;
-  return hn::GetLane(kind == Fold::kMax ? hn::MaxOfLanes(F32(), lanes) : hn::MinOfLanes(F32(), lanes));
+  return hn::GetLane(kind == Fold::kMax ? highest_lane(lanes) : hn::Neg(highest_lane(hn::Neg(lanes))));
 }
 
 void dots(const float* x, const float* rows, int64_t stride, int64_t count, int64_t depth, float* out) {
@@ -206,8 +212,8 @@ void normalise(const float* x, float mean, float factor, const float* gain, cons
 // In these two, a NaN need not win the maximum: it reaches the sum by itself.
 float exponentiate(const float* x, float* out, int64_t count, float& peak) {
   const auto element = [=](int64_t i, auto access) STROP_LAMBDA { return access.load(x + i); };
-  const Vec highest = hn::MaxOfLanes(
-      F32(), accumulate(count, -INFINITY, element, [](Vec a, Vec b) STROP_LAMBDA { return hn::Max(a, b); }));
+  const Vec highest =
+      highest_lane(accumulate(count, -INFINITY, element, [](Vec a, Vec b) STROP_LAMBDA { return hn::Max(a, b); }));
   peak = hn::GetLane(highest);
   return sum(count, [=](int64_t i, auto access) STROP_LAMBDA {
     const Vec y = exp_negative(access.pad(element(i, access) - highest, zero()));
@@ -236,7 +242,7 @@ HWY_INLINE void exponentiate_together(float* x, int64_t stride, int64_t count, V
   });
   STROP_UNROLL
   for (int r = 0; r < kRows; ++r) {
-    peaks[r] = hn::MaxOfLanes(F32(), peaks[r]);
+    peaks[r] = highest_lane(peaks[r]);
     totals[r] = zero();
   }
   for (int64_t i = 0; i < count; i += kLanes) {
