@@ -131,7 +131,8 @@ struct LinearAttention : Operator {
 
   Cost cost(Facts in, std::span<const Fact> out) const override {
     Cost cost = Operator::cost(in, out);
-    const auto passes = static_cast<double>(1 + int{delta} + output_heads / state_heads);
+    const int64_t readers = output_heads / state_heads;
+    const auto passes = static_cast<double>(1 + int{delta} + readers);
     cost.flops = 2 * passes * static_cast<double>((out[1].size() * in[kQuery].dim(1)).value());
     return cost;
   }

@@ -103,7 +103,7 @@ bool lower_pool(Planner& p, const Pool& op) {
   pooling.scratch = p.allocate(DType::kI64, {p.threads(), pooling.scratch_size()}, row_major(2)).address();
   const int64_t pixels = pooling.patches.pixels();
   const int64_t tasks = p.tasks(
-      pixels, static_cast<double>(pixels) * static_cast<double>(pooling.patches.taps() * (4 + x.shape[1] / 10)));
+      pixels, static_cast<double>(pixels) * static_cast<double>(pooling.patches.taps() * (40 + x.shape[1])) / 10);
   p.emit("pool", {x.buffer, out.buffer, pooling.scratch.buffer}, [=](const Frame& frame) {
     frame.pool.run(tasks, [&](int64_t task, int thread) { pooling.run(frame, Share(pixels, tasks, task), thread); });
   });

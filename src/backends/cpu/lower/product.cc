@@ -94,7 +94,7 @@ View left_operand(Planner& planner, const View& x, const Ints& order, Arithmetic
     View narrowed = planner.allocate(DType::kF32, shape, order);
     const int64_t count = x.size() / runs.depth;
     const int64_t tasks =
-        planner.tasks(count, static_cast<double>(count) * static_cast<double>(12 * runs.count + runs.depth / 6));
+        planner.tasks(count, static_cast<double>(count) * static_cast<double>(72 * runs.count + runs.depth) / 6);
     const uint32_t buffers[] = {rows.buffer, narrowed.buffer};
     planner.emit(
         planner.movement_info("narrow", narrowed), buffers,
