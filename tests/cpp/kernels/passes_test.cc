@@ -230,7 +230,7 @@ TEST(Reduce, AnyAxes) {
                : t.one_in(5)  ? sprinkled(t, shape, {-INFINITY, INFINITY, NAN})
                               : t.operand(shape);
     Value* y = t.reduce("Reduce" + op, x, axes, t.one_in(2));
-    const auto terms = static_cast<double>(element_count(shape) / element_count(shape_of(y)));
+    const auto terms = static_cast<double>(element_count(shape)) / static_cast<double>(element_count(shape_of(y)));
     t.kernel = "reduce";
     t.exact = op == "Max" || op == "Min";
     // Each of a running sum's roundings is in proportion to the sum so far.
