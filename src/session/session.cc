@@ -7,6 +7,7 @@
 
 #include "backends/cpu/backend.h"
 #include "base/limits.h"
+#include "base/thread_pool.h"
 #include "io/files.h"
 #include "io/onnx.h"
 #include "plugins/plugins.h"
@@ -44,24 +45,24 @@ int checked_threads(const SessionOptions& options) {
 }
 
 /// Part by part, so that a large table is never resident twice.
-Tensor detached(const Tensor& tensor) {
+Tensor detached(const Tensor& tensor, int threads) {
   constexpr size_t kPart = 4 << 20;
   const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes()),
                                is_numeric(tensor.dtype()) ? tensor.byte_size() : 0);
   if (bytes.size() <= kPart || !is_mapped(bytes)) return tensor.owned();
   Tensor copy(tensor.dtype(), tensor.shape());
-  for (size_t done = 0; done < bytes.size(); done += kPart) {
-    const std::string_view part = bytes.substr(done, kPart);
-    std::memcpy(copy.mutable_bytes() + done, part.data(), part.size());
+  ThreadPool(threads).run(ceil_div(std::ssize(bytes), kPart), [&](int64_t i, int) {
+    const std::string_view part = bytes.substr(i * kPart, kPart);
+    std::memcpy(copy.mutable_bytes() + i * kPart, part.data(), part.size());
     release_pages(part);
-  }
+  });
   return copy;
 }
 
 /// Copies what still points into the model's file, so that nothing that happens to the file can reach a run.
-void detach_from_file(Graph& graph) {
-  for (Port& port : graph.input_ports) port.default_value = detached(port.default_value);
-  for (Value* constant : graph.constants()) constant->fact.value = detached(constant->fact.value);
+void detach_from_file(Graph& graph, int threads) {
+  for (Port& port : graph.input_ports) port.default_value = detached(port.default_value, threads);
+  for (Value* constant : graph.constants()) constant->fact.value = detached(constant->fact.value, threads);
   for (Node& node : graph.nodes()) {
     for (const Attribute& attribute : node.attributes) {
       if (const auto* tensor = std::get_if<Tensor>(&attribute.value))
@@ -70,7 +71,7 @@ void detach_from_file(Graph& graph) {
     for (Value* output : node.outputs()) {
       if (output != nullptr) output->fact.value = output->fact.value.owned();
     }
-    for (Graph* subgraph : node.subgraphs()) detach_from_file(*subgraph);
+    for (Graph* subgraph : node.subgraphs()) detach_from_file(*subgraph, threads);
   }
 }
 
@@ -135,7 +136,7 @@ struct Compiled {
       if (plugin) warn_of_fallback(*model.graph, *plugin);
     }
     executor.emplace(*model.graph, backends);
-    detach_from_file(*model.graph);
+    detach_from_file(*model.graph, options.threads);
   }
 
   Model model;
@@ -168,8 +169,8 @@ Session::Session(Model model, const SessionOptions& options) : state_(std::make_
   state_->options = options;
   state_->options.threads = checked_threads(options);
   if (options.simplify && keeps_weights_as_inputs(*model.graph)) {
-    detach_from_file(*model.graph);
-    for (const Function& function : model.functions) detach_from_file(*function.body);
+    detach_from_file(*model.graph, state_->options.threads);
+    for (const Function& function : model.functions) detach_from_file(*function.body, state_->options.threads);
     state_->unfrozen = model.clone();
     freeze_defaults(*model.graph);
   }
