@@ -135,13 +135,7 @@ void tile(const Tile& t) {
       });
       asm("" : : "r"(waiting) : "memory");
     }
-    // Where rows lie end to end, the next tile's follow this one's. They are too short for the hardware to find.
-    const auto next_rows = reinterpret_cast<uintptr_t>(a[kRows - 1] + depth);
-    for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes, prefetch += prefetch_step) {
-      if constexpr (kVectors > 1) {  // A narrower tile has no load to spare.
-        __builtin_prefetch(reinterpret_cast<const void*>(next_rows + k * kRows * sizeof(float)));
-        __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
-      }
+    const auto step = [&](int64_t k) STROP_LAMBDA {
       STROP_UNROLL
       for (int half = 0; half < (kStep == Step::kBytes ? 2 : 1); ++half) {
         Vec weights[kVectors];
@@ -156,6 +150,23 @@ void tile(const Tile& t) {
         });
         if constexpr (kStep == Step::kBytes) asm("" : : : "memory");  // Loading again is cheaper than spilling.
       }
+      b += kVectors * kLanes;
+    };
+    int64_t k = 0;
+    // A step of two vectors is too short to carry the loop and the prefetches by itself.
+    for (; HWY_TARGET == HWY_AVX2 && kStep == Step::kFloat && k + 4 <= depth; k += 4, prefetch += 4 * prefetch_step) {
+      __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
+      STROP_UNROLL
+      for (int i = 0; i < 4; ++i) step(k + i);
+    }
+    // Where rows lie end to end, the next tile's follow this one's. They are too short for the hardware to find.
+    const auto next_rows = reinterpret_cast<uintptr_t>(a[kRows - 1] + depth);
+    for (; k < depth; ++k, prefetch += prefetch_step) {
+      if constexpr (kVectors > 1) {  // A narrower tile has no load to spare.
+        __builtin_prefetch(reinterpret_cast<const void*>(next_rows + k * kRows * sizeof(float)));
+        __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
+      }
+      step(k);
     }
     if (scaled) {
       for_each_sum([&](int i, int j, Vec& sum) STROP_LAMBDA {
