@@ -7,6 +7,11 @@ option(STROP_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(STROP_PYTHON "Build the Python module" ON)
 option(STROP_FUZZ "Build the libFuzzer targets, with Clang" OFF)
 set(STROP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+if(STROP_SANITIZE OR STROP_FUZZ OR CMAKE_CROSSCOMPILING)
+  option(STROP_SERVER "Build strop-serve, which `strop serve` starts" OFF)
+else()
+  option(STROP_SERVER "Build strop-serve, which `strop serve` starts" ON)
+endif()
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
@@ -25,7 +30,8 @@ endif()
 
 # The engine, and the jobs that stand on it.
 file(GLOB_RECURSE job_sources CONFIGURE_DEPENDS src/engines/*.cc src/verify/*.cc src/measure/*.cc src/optimize/*.cc
-     src/blackbox/*.cc src/report/*.cc src/targets/*.cc src/split/*.cc src/quantize/*.cc src/tune/*.cc)
+     src/blackbox/*.cc src/report/*.cc src/targets/*.cc src/split/*.cc src/quantize/*.cc src/tune/*.cc
+     src/serve/options.cc)
 add_library(strop_core STATIC ${job_sources})
 target_link_libraries(strop_core PUBLIC strop_engine)
 include(cmake/python_worker.cmake)
@@ -35,6 +41,9 @@ include(cmake/shipped_targets.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 include(cmake/program.cmake)
+if(STROP_SERVER)
+  include(cmake/serve.cmake)
+endif()
 if(STROP_PYTHON)
   add_subdirectory(python)
 endif()
