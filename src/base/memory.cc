@@ -12,6 +12,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/limits.h"
 #include "base/recycling.h"
 
@@ -49,7 +50,7 @@ class Recycler {
   }
 
   void* take(size_t size) {
-    const std::lock_guard lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     const auto found =
         std::find_if(blocks_.rbegin(), blocks_.rend(), [&](const auto& block) { return block.second == size; });
     if (found == blocks_.rend()) return nullptr;
@@ -60,14 +61,14 @@ class Recycler {
   }
 
   void give_back(void* block, size_t size) {
-    const std::lock_guard lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     blocks_.emplace_back(block, size);
     held_ += size;
     shrink_to(kMostRecycled);
   }
 
   void clear() {
-    const std::lock_guard lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     shrink_to(0);
   }
 

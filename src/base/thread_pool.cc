@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/trace.h"
 
 namespace strop {
@@ -65,13 +66,13 @@ class alignas(64) TaskRange {
   std::atomic<uint64_t> ends_ = 0;
 };
 
-}  // namespace
-
-class ThreadPool::Team {
+class Workers {
  public:
-  explicit Team(int threads) : ranges_(threads) {}
+  using Trampoline = void (*)(const void* closure, int64_t index, int thread);
 
-  ~Team() {
+  explicit Workers(int threads) : ranges_(threads) {}
+
+  ~Workers() {
     {
       const std::lock_guard lock(sleep_mutex_);
       stopping_ = true;
@@ -84,7 +85,7 @@ class ThreadPool::Team {
     for (size_t thread = 1; thread < ranges_.size(); ++thread) workers_.emplace_back([this, thread] { serve(thread); });
   }
 
-  /// Returns false, with nothing done, if another caller has the team.
+  /// Returns false, with nothing done, if another caller has the workers.
   bool try_run(int64_t count, const void* closure, Trampoline call) {
     if (taken_.exchange(true, std::memory_order_acquire)) return false;
     closure_ = closure;
@@ -147,15 +148,25 @@ class ThreadPool::Team {
   std::vector<std::thread> workers_;
 };
 
+}  // namespace
+
+class ThreadPool::Team : public PerProcess<Workers> {
+ public:
+  explicit Team(int threads)
+      : PerProcess([threads] {
+          auto workers = std::make_unique<Workers>(threads);
+          workers->start();
+          return workers;
+        }) {}
+};
+
 ThreadPool::ThreadPool(int threads)
-    : threads_(threads), team_(threads > 1 ? std::make_unique<Team>(threads) : nullptr) {
-  if (team_) team_->start();
-}
+    : threads_(threads), team_(threads > 1 ? std::make_unique<Team>(threads) : nullptr) {}
 
 ThreadPool::~ThreadPool() = default;
 
 void ThreadPool::run(int64_t count, const void* closure, Trampoline call) {
-  if (team_ && count > 1 && team_->try_run(count, closure, call)) return;
+  if (team_ && count > 1 && team_->get().try_run(count, closure, call)) return;
   for (int64_t index = 0; index < count; ++index) call(closure, index, 0);
 }
 

@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/fork.h"
 
 namespace strop {
 namespace {
@@ -31,17 +32,17 @@ class Mappings {
   }
 
   void add(const char* start, const struct stat& file) {
-    std::lock_guard lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     files_[start] = file;
   }
 
   void remove(const char* start) {
-    std::lock_guard lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     files_.erase(start);
   }
 
   bool holds(const struct stat& file) {
-    std::lock_guard lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     return std::ranges::any_of(files_, [&](const auto& entry) {
       return entry.second.st_dev == file.st_dev && entry.second.st_ino == file.st_ino;
     });
@@ -49,7 +50,7 @@ class Mappings {
 
   /// Where `bytes` start in their file, if they lie in one.
   std::optional<size_t> offset_of(std::string_view bytes) {
-    std::lock_guard lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     const auto after = files_.upper_bound(bytes.data());
     if (after == files_.begin()) return std::nullopt;
     const auto& [start, file] = *std::prev(after);

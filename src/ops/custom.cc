@@ -4,6 +4,8 @@
 #include <map>
 #include <mutex>
 
+#include "base/fork.h"
+
 namespace strop {
 namespace {
 
@@ -24,12 +26,12 @@ void define_custom_operator(const std::string& domain, const std::string& op_typ
   const std::string own_domain = domain == "ai.onnx" ? "" : domain;
   if (own_domain == kStropDomain || Registry::standard().find(own_domain, op_type, INT_MAX) != nullptr)
     fail("the operator '{}' of the domain '{}' is one of Strop's own, and cannot be replaced", op_type, domain);
-  const std::lock_guard lock(definitions().mutex);
+  const ForkSafeLock lock(definitions().mutex);
   std::swap(definitions().by_name[{own_domain, op_type}], make);  // The old one dies after the lock is released.
 }
 
 CustomFactory find_custom_operator(const Node& node) {
-  const std::lock_guard lock(definitions().mutex);
+  const ForkSafeLock lock(definitions().mutex);
   const auto found = definitions().by_name.find({node.domain, node.op_type});
   return found != definitions().by_name.end() ? found->second : nullptr;
 }

@@ -6,6 +6,7 @@
 #include <set>
 #include <tuple>
 
+#include "base/fork.h"
 #include "base/memory.h"
 
 namespace strop {
@@ -123,7 +124,7 @@ ArenaLayout lay_out(std::span<const Lifetime> buffers) {
 
 ArenaPool::Lease::Lease(ArenaPool& pool, size_t bytes) : pool_(pool) {
   {
-    const std::lock_guard lock(pool.mutex_);
+    const ForkSafeLock lock(pool.mutex_);
     if (!pool.idle_.empty()) {
       std::tie(memory_, bytes_) = std::move(pool.idle_.back());
       pool.idle_.pop_back();
@@ -138,7 +139,7 @@ ArenaPool::Lease::Lease(ArenaPool& pool, size_t bytes) : pool_(pool) {
 }
 
 ArenaPool::Lease::~Lease() {
-  const std::lock_guard lock(pool_.mutex_);
+  const ForkSafeLock lock(pool_.mutex_);
   pool_.idle_.emplace_back(std::move(memory_), bytes_);
 }
 

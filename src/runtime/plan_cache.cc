@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/fork.h"
+
 namespace strop {
 
 PlanCache::PlanCache(const Region& region, std::unique_ptr<Program> program) : program_(std::move(program)) {
@@ -12,7 +14,7 @@ std::shared_ptr<const Plan> PlanCache::find(std::span<const Tensor* const> input
   const auto matches = [](const Key& key, const Tensor* input) {
     return key.dtype == input->dtype() && key.shape == input->shape() && (!key.value || key.value.same_bits(*input));
   };
-  const std::lock_guard lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
     return std::equal(entry.keys.begin(), entry.keys.end(), inputs.begin(), matches);
   });
@@ -34,8 +36,12 @@ std::shared_ptr<const Plan> PlanCache::plan_for(std::span<const Tensor* const> i
   }
   std::shared_ptr<const Plan> plan = entry.plan = program_->specialise(std::move(facts));
 
-  const std::lock_guard lock(mutex_);
-  if (entries_.size() == kCapacity) entries_.pop_back();
+  Entry evicted;  // It dies after the lock is released, since a plan may own an operator that Python defines.
+  const ForkSafeLock lock(mutex_);
+  if (entries_.size() == kCapacity) {
+    evicted = std::move(entries_.back());
+    entries_.pop_back();
+  }
   entries_.insert(entries_.begin(), std::move(entry));
   return plan;
 }

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/cancel.h"
+#include "base/fork.h"
 #include "base/limits.h"
 #include "base/log.h"
 
@@ -16,10 +17,18 @@ namespace strop {
 
 int default_runners(const Session& session) { return std::max(1, available_cores() - session.threads() + 1); }
 
-struct AsyncRunner::State {
+namespace {
+
+/// The waiting runs, and the threads that take them.
+struct Queue {
+  Queue(const Session& session, const std::atomic<uint64_t>& cancellations, int count)
+      : session(session), cancellations(cancellations) {
+    while (std::ssize(runners) < count) runners.emplace_back([this](const std::stop_token& stop) { serve(stop); });
+  }
+
   struct Request {
     std::vector<Tensor> inputs;
-    Callback done;
+    AsyncRunner::Callback done;
     /// How many times `cancel` had been called when this was given.
     uint64_t cancellations = 0;
   };
@@ -27,9 +36,9 @@ struct AsyncRunner::State {
   /// Returns once it is asked to stop and the queue is empty.
   void serve(const std::stop_token& stop) {
     std::unique_lock lock(mutex);
-    while (arrived.wait(lock, stop, [&] { return !queue.empty(); })) {
-      Request request = std::move(queue.front());
-      queue.pop_front();
+    while (arrived.wait(lock, stop, [&] { return !requests.empty(); })) {
+      Request request = std::move(requests.front());
+      requests.pop_front();
       lock.unlock();
       answer(std::move(request));
       lock.lock();
@@ -55,22 +64,32 @@ struct AsyncRunner::State {
   }
 
   const Session& session;
-  std::atomic<uint64_t> cancellations = 0;
+  const std::atomic<uint64_t>& cancellations;
   std::mutex mutex;
   std::condition_variable_any arrived;
-  std::deque<Request> queue;
+  std::deque<Request> requests;
   std::vector<std::jthread> runners;
 };
 
-AsyncRunner::AsyncRunner(const Session& session, int runners) : state_(new State{.session = session}) {
+}  // namespace
+
+struct AsyncRunner::State {
+  State(const Session& session, int runners)
+      : queue([this, &session, runners] { return std::make_unique<Queue>(session, cancellations, runners); }) {}
+
+  std::atomic<uint64_t> cancellations = 0;
+  /// A forked child starts with an empty one: the runs given before are the parent's.
+  PerProcess<Queue> queue;
+};
+
+AsyncRunner::AsyncRunner(const Session& session, int runners) {
   constexpr int kMaxRunners = 1024;
   if (runners < 0 || runners > kMaxRunners) fail("runners must be from 1 to {}, not {}", kMaxRunners, runners);
-  for (int left = runners > 0 ? runners : default_runners(session); left > 0; --left)
-    state_->runners.emplace_back([state = state_.get()](const std::stop_token& stop) { state->serve(stop); });
+  state_ = std::make_unique<State>(session, runners > 0 ? runners : default_runners(session));
 }
 
 // The threads end while `state_` is whole, since a callback may still start a run.
-AsyncRunner::~AsyncRunner() { state_->runners.clear(); }
+AsyncRunner::~AsyncRunner() { state_->queue.get().runners.clear(); }
 
 std::future<std::vector<Tensor>> AsyncRunner::run_async(std::vector<Tensor> inputs) {
   const auto promise = std::make_shared<std::promise<std::vector<Tensor>>>();
@@ -84,9 +103,10 @@ std::future<std::vector<Tensor>> AsyncRunner::run_async(std::vector<Tensor> inpu
 
 void AsyncRunner::run_async(std::vector<Tensor> inputs, Callback done) {
   if (!done) fail("run_async needs a callback");
-  const std::lock_guard lock(state_->mutex);
-  state_->queue.push_back({std::move(inputs), std::move(done), state_->cancellations});
-  state_->arrived.notify_one();
+  Queue& queue = state_->queue.get();
+  const std::lock_guard lock(queue.mutex);
+  queue.requests.push_back({std::move(inputs), std::move(done), state_->cancellations});
+  queue.arrived.notify_one();
 }
 
 void AsyncRunner::cancel() { ++state_->cancellations; }

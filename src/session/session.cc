@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "backends/cpu/backend.h"
+#include "base/fork.h"
 #include "base/limits.h"
 #include "base/thread_pool.h"
 #include "io/files.h"
@@ -151,16 +152,16 @@ struct Session::State {
   /// The form that takes any input. Where defaults were frozen, it is compiled when a caller first overrides one.
   const Compiled& general() {
     if (!unfrozen) return *usual;
-    const std::lock_guard lock(mutex);
-    if (!overridable) overridable.emplace(unfrozen->clone(), options);
+    const std::lock_guard lock(mutex.get());
+    if (!overridable) overridable = std::make_unique<Compiled>(unfrozen->clone(), options);
     return *overridable;
   }
 
   SessionOptions options;
   std::optional<Compiled> usual;
   std::optional<Model> unfrozen;
-  std::mutex mutex;
-  std::optional<Compiled> overridable;
+  PerProcess<std::mutex> mutex;
+  std::unique_ptr<Compiled> overridable;
 };
 
 Session::Session(const std::string& path, const SessionOptions& options) : Session(read_model(path), options) {}

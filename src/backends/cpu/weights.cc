@@ -4,6 +4,7 @@
 
 #include "backends/cpu/narrowing_error.h"
 #include "backends/cpu/planner.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/version.h"
@@ -147,7 +148,7 @@ const float* Weights::pack_instead(const Node& node, size_t index, const Tensor&
 }
 
 const float* Weights::variant(const float* packed, int form, int64_t size, const std::function<void(float*)>& make) {
-  const std::lock_guard lock(variants_mutex_);
+  const ForkSafeLock lock(variants_mutex_);
   for (auto [entry, last] = variants_.equal_range(packed); entry != last; ++entry) {
     if (entry->second.first == form) return entry->second.second;
   }

@@ -2,10 +2,14 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <hwy/base.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <latch>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <thread>
 
@@ -115,6 +119,24 @@ TEST_F(Async, CancelEndsRunningAndWaitingRunsButNotLaterOnes) {
   EXPECT_EQ(runner.run_async(up_to(2)).get()[0].to_int(), 2);
   EXPECT_THROW(endless.get(), Cancelled);
   EXPECT_THROW(waiting.get(), Cancelled);
+}
+
+TEST_F(Async, AForkedChildGetsRunnersOfItsOwn) {
+  if (HWY_IS_TSAN) GTEST_SKIP() << "ThreadSanitizer allows no new thread after a fork";
+  std::optional<AsyncRunner> runner(std::in_place, session_, 1);
+  auto endless = runner->run_async(up_to(1e18));
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    const int64_t total = runner->run_async(up_to(3)).get()[0].to_int();
+    runner.reset();
+    _exit(total == 3 ? 0 : 1);
+  }
+  runner->cancel();
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_THROW(endless.get(), Cancelled);
 }
 
 }  // namespace
