@@ -11,7 +11,7 @@ install(TARGETS _core LIBRARY DESTINATION strop)
 
 # The build folder holds an importable package. Its files are links, so that an edit shows without a build.
 file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} strop/*.py strop/*.pyi
-     strop/*.typed)
+     strop/*.typed strop/*METADATA)
 foreach(file IN LISTS package_files)
   cmake_path(GET file PARENT_PATH folder)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})

@@ -26,6 +26,7 @@ void translate_error(const std::exception_ptr& exception, void* error_type) {
 NB_MODULE(_core, module) {
   using namespace strop::python;
   import_numpy();
+  nb::set_leak_warnings(false);  // A forked child cannot release what its parent's other threads held.
 
   PyObject* error_type =
       PyErr_NewExceptionWithDoc("strop.Error", "A fault in a model, a file or an input.", PyExc_Exception, nullptr);

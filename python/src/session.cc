@@ -1,12 +1,14 @@
 #include "session/session.h"
 
-#include <unistd.h>
-
+#include <atomic>
 #include <optional>
 
 #include "arrays.h"
+#include "base/cancel.h"
 #include "base/error.h"
 #include "binding.h"
+#include "declarations.h"
+#include "io/external_data.h"
 #include "session/async.h"
 #include "session/recipe.h"
 
@@ -15,13 +17,24 @@ namespace {
 
 using namespace nb::literals;
 
+/// Lets one thread stop the runs of others.
+struct StopFlag {
+  std::atomic<bool> raised = false;
+};
+
 /// A `Session` and its port names as Python strings, so that a run converts and hashes none.
 class BoundSession {
  public:
-  BoundSession(nb::handle model, SessionOptions options, nb::handle recipe) {
-    const auto read = model_reader(model);
-    if (!recipe.is_none()) options = with_recipe(to_path(recipe), read(), options);
-    run_interruptibly([&] { session_.emplace(read(), options); });
+  BoundSession(nb::handle model, SessionOptions options, nb::handle recipe, const FixedAxes& fixed)
+      : options_(std::move(options)) {
+    const auto parse = model_reader(model);
+    const std::string path = PyBytes_Check(model.ptr()) ? "" : to_path(model);
+    if (!recipe.is_none()) options_ = with_recipe(to_path(recipe), parse(), options_);
+    run_interruptibly([&] {
+      Model source = path.empty() ? parse() : read_noting_files(path);
+      fix_axes(*source.graph, fixed);
+      session_.emplace(std::move(source), options_);
+    });
     for (const Port& port : session_->inputs()) input_names_.push_back(to_str(port.name));
     for (const Port& port : session_->outputs()) output_names_.push_back(to_str(port.name));
   }
@@ -29,6 +42,57 @@ class BoundSession {
   const Session& session() const { return *session_; }
 
   nb::dict run(const nb::dict& feed) const {
+    return run_with(feed, [&](std::span<const Tensor> inputs) { return session_->run(inputs); });
+  }
+
+  /// A span is a kernel's operator, name, origins, output shape, start and end.
+  nb::dict run_watched(const nb::dict& feed, const StopFlag& stop, nb::handle spans) const {
+    Trace trace;
+    nb::dict results = run_with(feed, [&](std::span<const Tensor> inputs) {
+      const CancelScope scope([&]() -> bool {
+        if (stop.raised) fail("the run was stopped, since its terminate flag is set");
+        return false;
+      });
+      check_cancelled();
+      return session_->run(inputs, spans.is_none() ? nullptr : &trace);
+    });
+    for (const auto& [kernel, start, end] : trace) {
+      spans.attr("append")(nb::make_tuple(to_str(kernel->op), to_str(kernel->kernel), to_tuple(kernel->origins),
+                                          to_tuple(kernel->output_shape), start, end));
+    }
+    return results;
+  }
+
+  /// The arguments that a recipe sets.
+  nb::tuple tuned_options() const {
+    nb::dict precisions;
+    for (const auto& [node, precision] : options_.node_precisions) precisions[to_str(node)] = to_str(precision);
+    return nb::make_tuple(to_str(options_.device), to_str(options_.precision), precisions);
+  }
+
+  nb::dict data_files() const {
+    nb::dict paths;
+    for (const auto& [location, path] : data_files_) paths[to_str(location)] = to_str(path);
+    return paths;
+  }
+
+ private:
+  template <typename Integers>
+  static nb::tuple to_tuple(const Integers& integers) {
+    nb::list list;
+    for (const auto integer : integers) list.append(integer);
+    return nb::tuple(list);
+  }
+
+  Model read_noting_files(const std::string& path) {
+    ExternalFiles external(path);
+    Model model = read_model(path, external);
+    for (const auto& entry : external.opened()) data_files_.emplace_back(entry.first, external.resolve(entry.first));
+    return model;
+  }
+
+  template <typename Run>
+  nb::dict run_with(const nb::dict& feed, const Run& run) const {
     const std::vector<Port>& ports = session_->inputs();
     Lenders lenders;
     lenders.reserve(ports.size());
@@ -43,7 +107,7 @@ class BoundSession {
     if (found < feed.size()) reject_unknown_name(feed);
 
     std::vector<Tensor> outputs;
-    const auto work = [&] { outputs = session_->run(inputs); };
+    const auto work = [&] { outputs = run(inputs); };
     run_interruptibly(std::cref(work));  // A reference fits in a std::function without an allocation.
 
     nb::dict results;
@@ -51,17 +115,6 @@ class BoundSession {
     return results;
   }
 
-  /// Python's own executor makes the futures, keeps the inputs alive, and is joined before the interpreter ends.
-  nb::object run_async(const nb::dict& feed) {
-    if (runners_process_ != getpid()) {  // A forked child has none of its parent's threads.
-      runners_ =
-          nb::module_::import_("concurrent.futures").attr("ThreadPoolExecutor")(default_runners(*session_), "strop");
-      runners_process_ = getpid();
-    }
-    return runners_.attr("submit")(nb::find(*this).attr("run"), checked(PyDict_Copy(feed.ptr())));
-  }
-
- private:
   [[noreturn]] void reject_unknown_name(const nb::dict& feed) const {
     for (const auto [name, value] : feed) {
       if (PyUnicode_Check(name.ptr())) session_->input_index(from_str(name));
@@ -69,11 +122,12 @@ class BoundSession {
     fail("the names of inputs must be of type str");
   }
 
+  SessionOptions options_;
+  /// The location and the path of each file of external data.
+  std::vector<std::pair<std::string, std::string>> data_files_;
   std::optional<Session> session_;
   std::vector<nb::str> input_names_;
   std::vector<nb::str> output_names_;
-  nb::object runners_;
-  pid_t runners_process_ = 0;
 };
 
 nb::object shape_of(const Port& port) {
@@ -100,6 +154,7 @@ nb::list to_list(const std::vector<Port>& ports) {
 }  // namespace
 
 void bind_session(nb::module_& module) {
+  bind_declarations(module);
   nb::class_<Port>(module, "Port", "An input or output as the model declares it.")
       .def_prop_ro("name", [](const Port& port) { return to_str(port.name); })
       .def_prop_ro("dtype", [](const Port& port) { return to_str(name_of(port.declared.dtype)); })
@@ -109,11 +164,18 @@ void bind_session(nb::module_& module) {
         return nb::str("<Port {!r}: {}>").format(to_str(port.name), to_str(describe(port.declared)));
       });
 
-  nb::class_<BoundSession>(module, "Session", "A model that is ready to run, from any number of threads at once.")
+  nb::class_<StopFlag>(module, "StopFlag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "raised", [](const StopFlag& flag) { return flag.raised.load(); },
+          [](StopFlag& flag, bool raised) { flag.raised = raised; });
+
+  nb::class_<BoundSession>(module, "Session")
       .def(
           "__init__",
           [](BoundSession* self, nb::handle model, const char* device, const char* precision, nb::handle threads,
-             bool simplify, bool reference_only, nb::handle cache, const nb::dict& node_precisions, nb::handle recipe) {
+             bool simplify, bool reference_only, nb::handle cache, const nb::dict& node_precisions, nb::handle recipe,
+             const nb::dict& shapes) {
             SessionOptions options{.threads = to_threads(threads),
                                    .device = device,
                                    .precision = precision,
@@ -122,13 +184,15 @@ void bind_session(nb::module_& module) {
                                    .cache = cache.is_none() ? "" : to_path(cache)};
             for (const auto [node, own] : node_precisions)
               options.node_precisions.emplace_back(from_str(node), from_str(own));
-            new (self) BoundSession(model, options, recipe);
+            new (self) BoundSession(model, options, recipe, to_fixed_axes(shapes));
           },
-          "model"_a, "device"_a = "cpu", "precision"_a = "f32", "threads"_a = nb::none(), "simplify"_a = true,
-          "reference_only"_a = false, "cache"_a = nb::none(), "node_precisions"_a = nb::dict(), "recipe"_a = nb::none())
+          "model"_a, "device"_a, "precision"_a, "threads"_a.none(), "simplify"_a, "reference_only"_a, "cache"_a.none(),
+          "node_precisions"_a, "recipe"_a.none(), "shapes"_a)
       .def("run", &BoundSession::run, "inputs"_a, "Runs the model on inputs by name, and returns outputs by name.")
-      .def("run_async", &BoundSession::run_async, "inputs"_a,
-           "Starts `run` in the background, and returns a `concurrent.futures.Future` of its outputs.")
+      .def("_run_watched", &BoundSession::run_watched, "inputs"_a, "stop"_a, "spans"_a.none())
+      .def("_tuned_options", &BoundSession::tuned_options)
+      .def("_data_files", &BoundSession::data_files)
+      .def("_runner_count", [](const BoundSession& self) { return default_runners(self.session()); })
       .def_prop_ro("inputs", [](const BoundSession& self) { return to_list(self.session().inputs()); })
       .def_prop_ro("outputs", [](const BoundSession& self) { return to_list(self.session().outputs()); })
       .def_prop_ro("threads", [](const BoundSession& self) { return self.session().threads(); });

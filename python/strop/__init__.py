@@ -1,12 +1,13 @@
 """Strop simplifies ONNX models, checks that their answers are unchanged, and runs them."""
 
 from strop._bench import bench
-from strop._core import Error, Port, Session, __version__, set_log_level
+from strop._core import Error, Port, __version__, set_log_level
 from strop._engines import compare
 from strop._measure import inspect, peak_flops, profile, run, write_html
 from strop._optimize import CheckFailed, list_rules, optimize, verify
 from strop._plugins import TensorType, check_worker, load_plugin, register_operator
-from strop._targets import list_targets, split
+from strop._session import Session
+from strop._targets import list_targets, split, targets
 from strop._tune import BudgetNotMet, quantize, tune
 from strop.scopes import Recorder
 
@@ -34,6 +35,7 @@ __all__ = [
     "run",
     "set_log_level",
     "split",
+    "targets",
     "tune",
     "verify",
     "write_html",

@@ -1,6 +1,5 @@
 import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 __version__: str
@@ -18,21 +17,32 @@ class Port:
     @property
     def required(self) -> bool: ...
 
+class StopFlag:
+    raised: bool
+
+_Span = tuple[str, str, tuple[int, ...], tuple[int, ...], int, int]
+_Declared = tuple[str, int, Any] | None
+_Operand = tuple[int, list[int | str | None] | None, bool]
+
 class Session:
     def __init__(
         self,
         model: str | os.PathLike[str] | bytes,
-        device: str = "cpu",
-        precision: str = "f32",
-        threads: int | None = None,
-        simplify: bool = True,
-        reference_only: bool = False,
-        cache: str | os.PathLike[str] | None = None,
-        node_precisions: dict[str, str] = ...,
-        recipe: str | os.PathLike[str] | None = None,
+        device: str,
+        precision: str,
+        threads: int | None,
+        simplify: bool,
+        reference_only: bool,
+        cache: str | os.PathLike[str] | None,
+        node_precisions: dict[str, str],
+        recipe: str | os.PathLike[str] | None,
+        shapes: dict[str, Sequence[int | None]],
     ) -> None: ...
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]: ...
-    def run_async(self, inputs: dict[str, Any]) -> Future[dict[str, Any]]: ...
+    def _run_watched(self, inputs: dict[str, Any], stop: StopFlag, spans: list[_Span] | None) -> dict[str, Any]: ...
+    def _tuned_options(self) -> tuple[str, str, dict[str, str]]: ...
+    def _data_files(self) -> dict[str, str]: ...
+    def _runner_count(self) -> int: ...
     @property
     def inputs(self) -> list[Port]: ...
     @property
@@ -40,6 +50,17 @@ class Session:
     @property
     def threads(self) -> int: ...
 
+def declarations(
+    model: str | bytes, /
+) -> tuple[dict[str, Any], list[tuple[str, _Declared, bool]], list[tuple[str, _Declared, bool]]]: ...
+def infer_outputs(model: str | bytes, shapes: dict[str, Sequence[int | None]], /) -> list[_Operand]: ...
+def infer_nodes(
+    model: str | bytes, shapes: dict[str, Sequence[int | None]], /
+) -> dict[int, tuple[list[_Operand], list[_Operand]]]: ...
+def write_simplified(
+    model: str | bytes, path: str, external_data: bool, /
+) -> list[tuple[str, str, list[tuple[str, str]]]]: ...
+def source_nodes(model: str | bytes, /) -> list[tuple[str, str]]: ...
 def operators() -> list[tuple[str, str, int]]: ...
 def set_log_level(level: str) -> None: ...
 

@@ -9,9 +9,12 @@ from strop._measure import FilePath, Report
 from strop._optimize import Dims, Shapes
 
 
-def list_targets() -> dict[str, str]:
+def targets() -> dict[str, str]:
     """The text of each target file that Strop ships, by name."""
     return _core.targets()
+
+
+list_targets = targets
 
 
 def split(

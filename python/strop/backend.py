@@ -8,7 +8,8 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from strop._core import Error, Session
+from strop._core import Error
+from strop._session import Session
 
 
 class BackendRep(base.BackendRep):

@@ -17,13 +17,19 @@ class ExternalFiles {
   /// Fails unless `location`, with every link resolved, is under the model's folder or under the folder of the file
   /// that the model itself resolves to. The second is how a Hugging Face cache is laid out.
   const SharedBytes& open(const std::string& location);
+  /// The path of the file that `open` maps.
+  std::string resolve(const std::string& location) const;
+  /// By location.
+  const std::unordered_map<std::string, SharedBytes>& opened() const { return files_; }
 
  private:
-  std::string resolve(const std::string& location) const;
-
   std::string model_path_;
   std::unordered_map<std::string, SharedBytes> files_;
 };
+
+struct Model;
+/// As `read_model(path)`, for a caller that wants to know which files hold the weights.
+Model read_model(const std::string& path, ExternalFiles& external);
 
 /// Lays out the data file of a model that is being written.
 class ExternalLayout {

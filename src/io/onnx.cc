@@ -84,8 +84,12 @@ void write_with_external_data(const Model& model, const std::string& path) {
 }  // namespace
 
 Model read_model(const std::string& path) {
-  const SharedBytes file = map_file(path);
   ExternalFiles external(path);
+  return read_model(path, external);
+}
+
+Model read_model(const std::string& path, ExternalFiles& external) {
+  const SharedBytes file = map_file(path);
   Model model = decode_file(path, file.view, {file.owner, &external});
   model.path = fs::absolute(path).lexically_normal();
   return model;

@@ -184,7 +184,7 @@ def test_shipped_targets_state_their_source(name):
     assert report["accelerated"]["nodes"] == 1
     assert any(character.isdigit() for character in report["sources"][0])
     assert "Not checked on hardware." in report["notes"]
-    assert run_program("targets", name).stdout == strop.list_targets()[name]
+    assert run_program("targets", name).stdout == strop.targets()[name]
 
 
 def test_the_program_exits_with_1_if_the_target_refuses(tmp_path):
