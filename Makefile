@@ -17,7 +17,7 @@ CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src include examples python tests fuzz bench -name '*.cc' -o -name '*.h' -o -name '*.c' -o -name '*.cpp')
 
 .PHONY: help bench-quantize demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
-	check-arm check-old-x86 check-reports check-rknn bench-profiling bench-black-box build configure configure-asan packages venv bench-venv
+	check-arm check-old-x86 check-reports check-rknn bench-profiling bench-black-box bench-clients build configure configure-asan packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
 
@@ -62,6 +62,9 @@ bench-profiling: build bench-venv ## Measure what profiling costs, and how fast 
 
 bench-black-box: build bench-venv ## Judge black-box profiles by the engines' own profilers, and time a scope
 	$(BENCH_PYTHON) -m bench.black_box --write
+
+bench-clients: build bench-venv ## Time programs written for ONNX Runtime, on it and on Strop
+	$(BENCH_PYTHON) -m bench.clients --write
 
 fuzz: configure-asan venv ## Fuzz the parsers and the engine
 	PYTHON=$(VENV)/bin/python fuzz/run
