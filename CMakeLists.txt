@@ -30,7 +30,7 @@ endif()
 
 # The engine, and the jobs that stand on it.
 file(GLOB_RECURSE job_sources CONFIGURE_DEPENDS src/engines/*.cc src/verify/*.cc src/measure/*.cc src/optimize/*.cc
-     src/blackbox/*.cc src/report/*.cc src/targets/*.cc src/split/*.cc src/quantize/*.cc src/tune/*.cc
+     src/blackbox/*.cc src/report/*.cc src/targets/*.cc src/split/*.cc src/quantize/*.cc src/tune/*.cc src/doctor/*.cc
      src/serve/options.cc)
 add_library(strop_core STATIC ${job_sources})
 target_link_libraries(strop_core PUBLIC strop_engine)
@@ -44,6 +44,7 @@ include(cmake/program.cmake)
 if(STROP_SERVER)
   include(cmake/serve.cmake)
 endif()
+include(cmake/install.cmake)
 if(STROP_PYTHON)
   add_subdirectory(python)
 endif()

@@ -14,9 +14,9 @@ export CCACHE_NOHASHDIR := 1
 # Both Debian 12 and Ubuntu 24.04 have these versions.
 CLANG_FORMAT := clang-format-14
 CLANG_TIDY := clang-tidy-16
-CXX_FILES = $(shell find src include examples python tests fuzz bench -name '*.cc' -o -name '*.h' -o -name '*.c' -o -name '*.cpp')
+CXX_FILES = $(shell find src include examples python tests fuzz bench -name '*.cc' -o -name '*.h' -o -name '*.c' -o -name '*.[ch]pp')
 
-.PHONY: help bench-quantize demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
+.PHONY: help wheel bench-api bench-quantize demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
 	check-arm check-old-x86 check-reports check-rknn bench-profiling bench-black-box bench-clients build configure configure-asan packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
@@ -32,6 +32,7 @@ build: configure ## Build build/strop, the Python package in build/python, and t
 	cmake --build build -j $(JOBS)
 
 test: build ## Run the C++ and Python tests
+	@tools/apt-install fish zsh
 	ctest --test-dir build --output-on-failure -j $(JOBS)
 	$(VENV)/bin/python -m pytest
 
@@ -52,6 +53,9 @@ bench-optimizers: build bench-venv ## Compare strop optimize with other simplifi
 bench-measurement: build ## Measure the benchmark harness's overhead, and try the gate
 	PYTHONPATH="$(CURDIR)/build/python" $(VENV)/bin/python -m bench.measurement harness --write
 	PYTHONPATH="$(CURDIR)/build/python" $(VENV)/bin/python -m bench.measurement gate --write
+
+bench-api: build ## Time one call through the C and C++ interfaces
+	$(VENV)/bin/python -m bench.api
 
 bench-quantize: build bench-venv ## Compare strop quantize and tune with ONNX Runtime, NNCF and OpenVINO
 	@tools/apt-install fortunes fortunes-min
@@ -123,8 +127,14 @@ check-reports: build ## Open the HTML reports in Chromium
 	@tools/apt-install chromium fonts-wqy-microhei
 	$(VENV)/bin/python -m pytest tests/browser
 
-check-install: packages venv ## Install into a clean environment, and run from outside the checkout
-	tools/check-install $(VENV)/bin/python
+check-install: wheel ## Install the wheel, the sdist and the last commit into clean environments, and use each
+	@tools/apt-install git
+	tools/check-install $(VENV)/bin/python dist
+
+# The compiler goes by CMake's name for it, so that ccache has the objects of `make build`.
+wheel: packages venv ## Write an sdist and a self-contained wheel to dist/
+	rm -f dist/strop-*
+	PATH="$(VENV)/bin:$$PATH" CXX=$${CXX:-c++} $(VENV)/bin/python tools/build_wheel.py dist
 
 configure: packages venv
 	cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(VENV)/bin/python --log-level=WARNING

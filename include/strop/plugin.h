@@ -12,6 +12,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "dtype.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -19,21 +21,7 @@ extern "C" {
 /* It rises with any change to the structures below. */
 #define STROP_PLUGIN_VERSION 1
 
-/* Element types are numbered as in ONNX's TensorProto.DataType. Those under 8 bits take a byte each. */
-enum {
-  STROP_UNDEFINED = 0,
-  STROP_FLOAT32 = 1,
-  STROP_UINT8 = 2,
-  STROP_INT8 = 3,
-  STROP_INT32 = 6,
-  STROP_INT64 = 7,
-  STROP_BOOL = 9,
-  STROP_FLOAT16 = 10,
-  STROP_FLOAT64 = 11,
-  STROP_BFLOAT16 = 16
-};
-
-enum { STROP_MAX_RANK = 16, STROP_UNKNOWN = -1 };
+enum { STROP_MAX_RANK = 16 };
 
 typedef struct strop_tensor {
   /* STROP_UNDEFINED for an operand that was left out. */

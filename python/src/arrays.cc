@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/clean_bits.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "binding.h"
@@ -60,12 +61,21 @@ constexpr Spelling kSpellings[] = {
 
 PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
 
+nb::module_ import_ml_dtypes(DType wanted) {
+  try {
+    return nb::module_::import_("ml_dtypes");
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ModuleNotFoundError)) throw;
+  }
+  fail("NumPy has no {} without ml_dtypes: pip install ml_dtypes", name_of(wanted));
+}
+
 /// A new reference, which NumPy's constructors take over.
 PyArray_Descr* new_descr(DType dtype) {
   const Spelling* spelling = std::ranges::find(kSpellings, dtype, &Spelling::dtype);
   if (spelling == std::end(kSpellings)) return PyArray_DescrFromType(NPY_OBJECT);
   if (spelling->numpy != kInMlDtypes) return PyArray_DescrFromType(spelling->numpy);
-  const nb::object type = nb::module_::import_("ml_dtypes").attr(to_str(name_of(dtype)));
+  const nb::object type = import_ml_dtypes(dtype).attr(to_str(name_of(dtype)));
   PyArray_Descr* descr = nullptr;
   if (PyArray_DescrConverter(type.ptr(), &descr) == 0) throw nb::python_error();
   return descr;
@@ -81,20 +91,6 @@ DType dtype_of_array(PyArrayObject* array) {
     if (name_of(other.dtype) == name) return other.dtype;
   }
   fail("ONNX has no type for NumPy's {}", name);
-}
-
-/// Kernels count on a bool being 0 or 1 and on the spare bits of a narrow type being zero. NumPy promises neither.
-Tensor with_clean_bits(Tensor tensor) {
-  const bool is_bool = tensor.dtype() == DType::kBool;
-  const int bits = is_bool ? 1 : bits_of(tensor.dtype());
-  if (bits >= 8) return tensor;
-  const auto mask = static_cast<std::byte>((1 << bits) - 1);
-  const std::span bytes(tensor.bytes(), tensor.byte_size());
-  if (std::ranges::all_of(bytes, [&](std::byte byte) { return byte <= mask; })) return tensor;
-  Tensor clean(tensor.dtype(), tensor.shape());
-  std::ranges::transform(bytes, clean.mutable_bytes(),
-                         [&](std::byte byte) { return is_bool ? std::min(byte, mask) : byte & mask; });
-  return clean;
 }
 
 Tensor from_numpy(nb::handle value, Lenders& lenders) {

@@ -3,6 +3,7 @@
 from strop._bench import bench
 from strop._core import Error, Port, __version__, set_log_level
 from strop._engines import compare
+from strop._installation import doctor, prefix
 from strop._measure import inspect, peak_flops, profile, run, write_html
 from strop._optimize import CheckFailed, list_rules, optimize, verify
 from strop._plugins import TensorType, check_worker, load_plugin, register_operator
@@ -23,12 +24,14 @@ __all__ = [
     "bench",
     "check_worker",
     "compare",
+    "doctor",
     "inspect",
     "list_rules",
     "list_targets",
     "load_plugin",
     "optimize",
     "peak_flops",
+    "prefix",
     "profile",
     "quantize",
     "register_operator",

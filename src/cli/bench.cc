@@ -19,6 +19,7 @@ class BenchCommand : public Command {
     add_schedule_options(*this, options_.schedule);
     option("--engine", "NAME", "The engine to measure, such as onnxruntime [strop]",
            [this](const std::string& text) { options_.engine = EngineChoice::parse(text); });
+    suggest(engine_names());
     option("--streams", "N", "Also measure N callers at once [1]", into(options_.streams, 1));
     repeated("--sweep", "WHAT=N,...", "Vary batch, threads, streams or a named dimension, such as batch=1,4,16",
              [this](const std::string& text) { options_.sweeps.push_back(Sweep::parse(text)); });

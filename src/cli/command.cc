@@ -36,6 +36,7 @@ Setter into(double& target, double minimum) { return into_number(target, minimum
 Command::Command(std::string name, std::string summary, std::vector<std::string> examples)
     : name_(std::move(name)), summary_(std::move(summary)), examples_(std::move(examples)) {
   option("--log-level", "LEVEL", "error, warning, info or debug [STROP_LOG, or warning]", set_log_level);
+  suggest({"error", "warning", "info", "debug"});
 }
 
 Command::~Command() = default;
@@ -57,6 +58,14 @@ void Command::repeated(std::string name, std::string placeholder, std::string he
 void Command::flag(std::string name, std::string help, bool& target, bool value) {
   const Setter set = [&target, value](const std::string&) { target = value; };
   arguments_.push_back({Argument::Kind::kFlag, std::move(name), {}, std::move(help), set});
+}
+
+void Command::suggest(std::vector<std::string> values) {
+  suggest_from([values = std::move(values)] { return values; });
+}
+
+void Command::suggest_from(std::function<std::vector<std::string>()> list) {
+  arguments_.back().suggestions = std::move(list);
 }
 
 }  // namespace strop::cli

@@ -31,6 +31,8 @@ struct Argument {
   std::string placeholder;
   std::string help;
   Setter set;
+  /// The values that a shell offers. It may be null. File names follow from the placeholder.
+  std::function<std::vector<std::string>()> suggestions;
 };
 
 /// One command of the program. Its constructor declares the arguments, which are stored before `run` is called.
@@ -51,6 +53,10 @@ class Command {
   void repeated(std::string name, std::string placeholder, std::string help, Setter set);
   /// Stores `value` if the flag is given.
   void flag(std::string name, std::string help, bool& target, bool value = true);
+  /// Has a shell offer these values for the argument that was declared last.
+  void suggest(std::vector<std::string> values);
+  /// The same for values that take time to list.
+  void suggest_from(std::function<std::vector<std::string>()> list);
 
   const std::string& name() const { return name_; }
   const std::string& summary() const { return summary_; }
@@ -63,6 +69,8 @@ class Command {
   std::vector<std::string> examples_;
   std::vector<Argument> arguments_;
 };
+
+using Commands = std::vector<std::unique_ptr<Command>>;
 
 /// Stores the arguments of the command that was asked for and returns it, or prints the help or the version and
 /// returns null. Fails on bad usage.

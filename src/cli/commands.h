@@ -19,5 +19,8 @@ std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> profile_command();
 std::unique_ptr<Command> compare_command();
 std::unique_ptr<Command> worker_command();
+std::unique_ptr<Command> doctor_command();
+/// It completes `commands`, which may grow until it runs.
+std::unique_ptr<Command> completion_command(const Commands& commands);
 
 }  // namespace strop::cli

@@ -16,8 +16,10 @@ class CompareCommand : public Command {
     add_schedule_options(*this, schedule_);
     repeated("--engine", "ENGINE", "NAME[:PROVIDER][=FILE][ via COMMAND] [all that are installed]",
              [this](const std::string& text) { options_.engines.push_back(EngineChoice::parse(text)); });
+    suggest(engine_names());
     option("--aim", "AIM", "latency, throughput, memory or portability [latency]",
            [this](const std::string& text) { options_.aim = parse_aim(text); });
+    suggest({"latency", "throughput", "memory", "portability"});
     option("--max-error", "X", "The most that a recommended engine may be off [1e-3 in f32, else 5e-2]",
            [this](const std::string& text) { into(options_.max_error.emplace())(text); });
     option("--timeout", "SECONDS", fmt::format("When to give up on a silent engine [{}]", options_.timeout_seconds),

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/entry/entry.h"
 #include "engines/engine.h"
 #include "plugins/plugins.h"
 
@@ -15,23 +16,24 @@ namespace {
 
 void find_worker_programs() {
   std::error_code ignored;
-  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", ignored);
-  worker_programs().strop[0] = program;
-  // In a virtual environment, the other engines are installed beside this program.
-  const std::filesystem::path folder = program.parent_path();
-  if (exists(folder.parent_path() / "pyvenv.cfg", ignored)) worker_programs().python = folder / "python3";
+  worker_programs().strop[0] = std::filesystem::read_symlink("/proc/self/exe", ignored);
 }
 
 ExitStatus run_program(int argc, const char* const* argv) {
   find_worker_programs();
-  const std::unique_ptr<Command> commands[] = {
-      tune_command(),  optimize_command(), quantize_command(), verify_command(),  run_command(),     inspect_command(),
-      split_command(), targets_command(),  bench_command(),    profile_command(), compare_command(), worker_command(),
-  };
+  Commands commands;
+  for (const auto make :
+       {tune_command, optimize_command, quantize_command, verify_command, run_command, inspect_command, split_command,
+        targets_command, bench_command, profile_command, compare_command, worker_command, doctor_command})
+    commands.push_back(make());
   for (const auto& each : commands)
     each->repeated("--plugin", "FILE", "A shared library with back ends or custom operators", load_plugin);
+  commands.push_back(completion_command(commands));
+  bool is_dry_run = false;
+  for (const auto& each : commands) each->flag("--dry-run", "Check the arguments, and do nothing else", is_dry_run);
+
   Command* command = parse(commands, argc, argv);
-  const ExitStatus status = command != nullptr ? command->run() : ExitStatus::kDone;
+  const ExitStatus status = command != nullptr && !is_dry_run ? command->run() : ExitStatus::kDone;
   if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", std::strerror(errno));
   return status;
 }
@@ -44,7 +46,7 @@ int report_failure(std::string_view message) {
 }  // namespace
 }  // namespace strop::cli
 
-int main(int argc, char** argv) {
+int strop_program_main(int argc, char** argv) {
   try {
     return static_cast<int>(strop::cli::run_program(argc, argv));
   } catch (const std::bad_alloc&) {

@@ -22,6 +22,12 @@ void print_rules() {
   fmt::print("{}", table.str(""));
 }
 
+std::vector<std::string> rule_names() {
+  std::vector<std::string> names;
+  for (const RuleInfo& rule : list_rules()) names.emplace_back(rule.name);
+  return names;
+}
+
 class OptimizeCommand : public Command {
  public:
   OptimizeCommand()
@@ -72,7 +78,9 @@ class OptimizeCommand : public Command {
     SimplifyOptions& rules = options_.simplify;
     option("--level", "LEVEL", "none, basic, extended or all [all]",
            [&rules](const std::string& text) { rules.level = parse_level(text); });
+    suggest({"none", "basic", "extended", "all"});
     repeated("--skip", "RULE", "Leave a rule out", into(rules.skip));
+    suggest_from(rule_names);
     flag("--list-rules", "List the rules with their levels, and do nothing else", list_rules_);
     option("--size-threshold", "BYTES", fmt::format("How much folding one node may add [{}]", rules.growth_budget),
            into(rules.growth_budget));
@@ -81,8 +89,10 @@ class OptimizeCommand : public Command {
     add_target_option(*this, options_.target, "Fit the model to this target");
     option("--engine", "ENGINE", "Time other spellings on NAME[:PROVIDER][ via COMMAND], and keep the fastest",
            [this](const std::string& text) { options_.engine = EngineChoice::parse(text); });
+    suggest(engine_names());
     option("--dtype", "TYPE", "Convert the model to fp16 or fp32",
            [this](const std::string& text) { options_.float_type = parse_float_type(text); });
+    suggest({"fp16", "fp32"});
   }
 
   void add_interface_options() {

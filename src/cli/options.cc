@@ -35,6 +35,8 @@ std::function<void(std::string_view)> progress_printer() {
   };
 }
 
+std::vector<std::string> engine_names() { return {"strop", "onnxruntime", "openvino"}; }
+
 void add_size_options(Command& command, SizeOptions& sizes) {
   command.repeated("--shape", "NAME:SIZES", "An input's shape, such as input:1x3x224x224",
                    [&sizes](const std::string& text) { sizes.add_shape(text); });
@@ -44,7 +46,9 @@ void add_size_options(Command& command, SizeOptions& sizes) {
 
 void add_engine_options(Command& command, SessionOptions& options) {
   command.option("--device", "DEVICE", "Where to run [cpu]", into(options.device));
+  command.suggest({"cpu"});
   command.option("--precision", "TYPE", "What to compute in [f32]", into(options.precision));
+  command.suggest({"f32", "i16", "bf16"});
   command.option("--threads", "N", "Threads to use [every available core]", into(options.threads, 1));
 }
 
@@ -57,6 +61,7 @@ void add_input_options(Command& command, InputFiles& files) {
 void add_image_options(Command& command, ImageOptions& image) {
   command.option("--image-resize", "MODE", "Fit an image to its input by stretch, crop or pad [stretch]",
                  into(image.resize));
+  command.suggest({"stretch", "crop", "pad"});
   command.option("--image-scale", "X", "Pixels become (pixel * scale - mean) / std [1/255]", into(image.scale));
   command.option("--image-mean", "X,...", "One value, or one for each channel [0]", into_list(image.mean));
   command.option("--image-std", "X,...", "One value, or one for each channel [1]", into_list(image.deviation));

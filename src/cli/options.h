@@ -12,6 +12,9 @@ namespace strop::cli {
 /// Prints what is being done to standard error, now and then. Quick work prints nothing.
 std::function<void(std::string_view)> progress_printer();
 
+/// The engines that `--engine` takes by their name alone.
+std::vector<std::string> engine_names();
+
 // The options that several commands share, so that each has one spelling.
 
 /// `--shape` and `--dim`.

@@ -21,6 +21,7 @@ class ProfileCommand : public Command {
     add_schedule_options(*this, schedule_);
     option("--engine", "NAME", "Such as onnxruntime. One without a profiler is timed as a black box [strop]",
            [this](const std::string& text) { options_.engine = EngineChoice::parse(text); });
+    suggest(engine_names());
     flag("--black-box", "Time only whole graphs, even if the engine has a profiler", is_black_box_);
     option("--budget", "SECONDS", "How long to spend on a black box, compiling included [60]",
            into(black_box_.seconds));

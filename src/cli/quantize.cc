@@ -20,10 +20,13 @@ class QuantizeCommand : public Command {
     quant::Scheme& scheme = options_.scheme;
     option("--mode", "MODE", "static, dynamic, int4 or f16 [static]",
            [&scheme](const std::string& text) { scheme.mode = parse_mode(text); });
+    suggest({"static", "dynamic", "int4", "f16"});
     option("--form", "FORM", "Place static quantisation for: portable, strop or tensorrt [portable]",
            [&scheme](const std::string& text) { scheme.form = parse_form(text); });
+    suggest({"portable", "strop", "tensorrt"});
     option("--method", "METHOD", "Choose ranges by minmax, percentile, entropy or mse [minmax]",
            [&scheme](const std::string& text) { scheme.method = parse_method(text); });
+    suggest({"minmax", "percentile", "entropy", "mse"});
     option("--percentile", "P", fmt::format("The percentage of values that a range keeps [{}]", scheme.percentile),
            into(scheme.percentile));
     option("--block-size", "N", fmt::format("How many 4-bit weights share a scale [{}]", scheme.block_size),

@@ -5,12 +5,19 @@
 namespace strop::cli {
 namespace {
 
+std::vector<std::string> target_names() {
+  std::vector<std::string> names;
+  for (const ShippedTarget& target : shipped_targets()) names.emplace_back(target.name);
+  return names;
+}
+
 class TargetsCommand : public Command {
  public:
   TargetsCommand()
       : Command("targets", "List the targets that Strop ships, or print the file of one",
                 {"strop targets", "strop targets rk3588 > board.target"}) {
     option("NAME", "", "The target to print", into(name_));
+    suggest_from(target_names);
   }
 
   ExitStatus run() override {
@@ -36,6 +43,7 @@ class TargetsCommand : public Command {
 void add_target_option(Command& command, std::optional<Target>& target, const std::string& purpose) {
   command.option("--target", "TARGET", purpose + ": a file, or a name from 'strop targets'",
                  [&target](const std::string& text) { target = load_target(text); });
+  command.suggest_from(target_names);
 }
 
 std::unique_ptr<Command> targets_command() { return std::make_unique<TargetsCommand>(); }

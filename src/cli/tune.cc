@@ -19,6 +19,7 @@ class TuneCommand : public Command {
     option("-o,--output", "FILE", "The model to write, with its recipe and page beside it [NAME.tuned.onnx]",
            into(options_.output));
     option("--device", "DEVICE", "Where to run [cpu]", into(options_.device));
+    suggest({"cpu"});
     add_trial_options(*this, options_.trial);
     flag("--no-compare", "Do not time the other engines that are installed", options_.compares, false);
   }

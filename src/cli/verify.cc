@@ -19,6 +19,7 @@ class VerifyCommand : public Command {
     add_engine_options(*this, engine_);
     option("--engine", "ENGINE", "What runs B: NAME[:PROVIDER][=FILE][ via COMMAND] [strop]",
            [this](const std::string& text) { choice_ = EngineChoice::parse(text); });
+    suggest(engine_names());
   }
 
   ExitStatus run() override {

@@ -14,6 +14,7 @@ class WorkerCommand : public Command {
                  "strop worker --check 'npu via ssh board python3 worker.py'"}) {
     option("--check", "ENGINE", "Check that this engine's worker follows the protocol",
            [this](const std::string& text) { checked_ = EngineChoice::parse(text); });
+    suggest(engine_names());
     option("--model", "FILE", "The model to check with [a small convolution]",
            [this](const std::string& path) { options_.model = model_file(path); });
     add_engine_options(*this, options_.engine);

@@ -24,8 +24,7 @@ constexpr double kExitSeconds = 2;
 std::vector<std::string> arguments_of(const EngineChoice& choice) {
   if (!choice.command.empty()) return {"/bin/sh", "-c", choice.command};
   if (choice.name == "strop") return worker_programs().strop;
-  const char* chosen = std::getenv("STROP_PYTHON");
-  return {chosen != nullptr && *chosen != 0 ? chosen : worker_programs().python, "-c", kPythonWorker};
+  return {python_for_workers(), "-c", kPythonWorker};
 }
 
 void check_times(const Reply& reply, size_t runs) {
@@ -41,6 +40,11 @@ void check_times(const Reply& reply, size_t runs) {
 }
 
 }  // namespace
+
+std::string python_for_workers() {
+  const char* chosen = std::getenv("STROP_PYTHON");
+  return chosen != nullptr && *chosen != 0 ? chosen : worker_programs().python;
+}
 
 Worker::Worker(const EngineChoice& choice, bool alone)
     : process_(arguments_of(choice)),

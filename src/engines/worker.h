@@ -5,6 +5,9 @@
 
 namespace strop {
 
+/// `STROP_PYTHON`, or else that of `worker_programs`.
+std::string python_for_workers();
+
 /// A worker that has said its greeting.
 class Worker {
  public:

@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "measure/bench.h"
 #include "measure/inspect.h"
+#include "measure/machine_json.h"
 #include "measure/run.h"
 
 namespace strop {
@@ -146,17 +147,6 @@ Json server_json(const RateSearch& search) {
           {"streams", search.streams},
           {"rate", or_null(search.rate)},
           {"trials", array_of(search.trials, trial_json)}};
-}
-
-Json machine_json(const Machine& machine) {
-  return {{"cpu", machine.cpu},
-          {"logical_cpus", machine.logical_cpus},
-          {"available_cores", machine.available_cores},
-          {"memory_bytes", machine.memory_bytes},
-          {"system", machine.system},
-          {"compiler", machine.compiler},
-          {"governor", machine.governor.empty() ? Json() : Json(machine.governor)},
-          {"quota_cores", or_null(machine.quota_cores)}};
 }
 
 Json gpu_json(const GpuRecord& gpu) {

@@ -15,7 +15,8 @@ from onnx import helper, numpy_helper
 IR_VERSION = 10
 OPSET = 21
 
-PROGRAM = Path(os.environ.get("STROP_PROGRAM", Path(__file__).parents[2] / "build" / "strop"))
+ROOT = Path(__file__).parents[2]
+PROGRAM = Path(os.environ.get("STROP_PROGRAM", ROOT / "build" / "strop"))
 
 
 def _opset_imports(opset, domains):
