@@ -25,6 +25,7 @@ BenchOptions to_bench_options(nb::dict settings) {
                        .calibrate = nb::cast<bool>(settings["calibrate"]),
                        .max_regression_percent = nb::cast<double>(settings["max_regression"])};
   for (const nb::handle sweep : settings["sweeps"]) options.sweeps.push_back(Sweep::parse(from_str(sweep)));
+  for (const nb::handle rate : settings["rates"]) options.rates.push_back(nb::cast<double>(rate));
   if (const nb::object bound = settings["p99_bound"]; !bound.is_none()) {
     options.p99_bound_seconds = nb::cast<double>(bound);
   }

@@ -74,6 +74,10 @@ void add_model_argument(Command& command, ModelSource& model) {
 
 void add_workload_options(Command& command, Workload& workload) {
   add_model_argument(command, workload.model);
+  add_run_options(command, workload);
+}
+
+void add_run_options(Command& command, Workload& workload) {
   // Options are stored in the order of their declaration, so this sees the model, and the next ones override it.
   command.option("--recipe", "FILE", "Run with the precisions and threads that strop tune chose",
                  [&workload](const std::string& path) {

@@ -27,6 +27,8 @@ void add_image_options(Command& command, ImageOptions& image);
 void add_model_argument(Command& command, ModelSource& model);
 /// All of the above, `--no-simplify` and `--seed`.
 void add_workload_options(Command& command, Workload& workload);
+/// The same without the model, which must have been declared before.
+void add_run_options(Command& command, Workload& workload);
 /// `--input`, `--tolerance`, `--runs` and `--seed`.
 void add_check_options(Command& command, CheckOptions& options);
 /// `--warmup`, `--seconds` and `--runs`.

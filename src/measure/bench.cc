@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/log.h"
 #include "io/files.h"
@@ -12,11 +13,19 @@ namespace {
 
 // Their spread is the noise of the peak memory, which a gate needs.
 constexpr int kFreshProcessesForGate = 3;
+constexpr double kLowestRate = 0.001;
+constexpr double kBriefSeconds = 0.25;
 
 void check_options(const BenchOptions& options) {
   options.schedule.check();
   if (options.streams < 1) fail("the number of streams must be 1 or more");
   if (!(options.p99_bound_seconds.value_or(1) > 0)) fail("the P99 bound must be more than 0 seconds");
+  if (!std::ranges::all_of(options.rates, [](double rate) { return rate >= kLowestRate && std::isfinite(rate); })) {
+    fail("a rate must be at least {} requests a second", kLowestRate);
+  }
+  if (options.baseline && options.baseline->saved.empty() && !options.baseline->endpoint != !options.endpoint) {
+    fail("a server can be gated against another URL or a saved result, and a model against a model or a saved result");
+  }
   if (!(options.max_regression_percent >= 0)) fail("the regression allowed cannot be negative");
   if (options.baseline && options.baseline->saved.empty() && !options.engine.file.empty()) {
     fail("an engine that has its own file of the model can be gated only against a saved result");
@@ -41,8 +50,13 @@ void require_comparable(const BenchReport& baseline, const BenchReport& candidat
   const auto gpu = [](const BenchReport& report) {
     return report.gpu && report.setup.device != "cpu" ? report.gpu->name : "none";
   };
+  const auto transport = [](const BenchReport& report) {
+    return report.endpoint ? fmt::format("{} ({})", report.endpoint->protocol, report.endpoint->tensors) : "none";
+  };
+  compare("transport", transport(baseline), transport(candidate));
   compare("inputs", describe_inputs(baseline.setup), describe_inputs(candidate.setup));
-  compare("engine", baseline.engine, candidate.engine);
+  // Two servers may be different products.
+  if (!baseline.endpoint || !candidate.endpoint) compare("engine", baseline.engine, candidate.engine);
   compare("device", baseline.setup.device, candidate.setup.device);
   compare("precision", baseline.setup.precision, candidate.setup.precision);
   compare("threads", baseline.setup.threads, candidate.setup.threads);
@@ -54,15 +68,25 @@ void require_comparable(const BenchReport& baseline, const BenchReport& candidat
   if (!differences.empty()) fail("the baseline '{}' is not comparable:{}", name, differences);
 }
 
-void measure_one_stream(const Subject& subject, GpuMonitor& gpu, BenchReport& report) {
-  const std::shared_ptr<Engine> engine = subject.open();
-  const Stream stream = stream_of(engine);
-  report.engine_version = engine->info().version;
+void describe_endpoint(const EndpointInfo& endpoint, BenchReport& report) {
+  report.endpoint = endpoint;
+  report.engine = endpoint.server;
+  report.gpu.reset();
+  report.setup.device = report.setup.precision = "";
+  report.setup.threads = 0;
+}
+
+void measure_one_stream(const Subject& subject, const Schedule& schedule, GpuMonitor& gpu, BenchReport& report) {
+  const std::shared_ptr<Engine> engine = subject.endpoint ? nullptr : subject.open();
+  const Stream stream = engine ? stream_of(engine) : subject.streams(1).front();
+  report.engine_version = engine ? engine->info().version : subject.endpoint->info().version;
   report.warmup = warm_up(stream, report.schedule.warmup_seconds);
   const Activity before = activity_now();
-  report.single = measure_throughput({&stream, 1}, report.schedule, [&] { gpu.sample(); });
+  report.single = measure_throughput({&stream, 1}, schedule, [&] { gpu.sample(); });
   report.warnings = machine_warnings(report.machine, before, activity_now(), report.single.cpu_seconds);
-  report.gpu = gpu.record();
+  // A server on this machine is one of the other programs.
+  if (!engine) std::erase_if(report.warnings, [](const Warning& warning) { return warning.kind == "other_load"; });
+  if (engine) report.gpu = gpu.record();
 
   if (report.gpu && report.gpu->throttled && report.setup.device != "cpu") {
     report.warnings.push_back({"gpu_throttling", "heat or a power limit held the GPU's clocks down"});
@@ -70,14 +94,22 @@ void measure_one_stream(const Subject& subject, GpuMonitor& gpu, BenchReport& re
   if (report.schedule.warmup_seconds > 0 && !report.warmup.settled) {
     report.warnings.push_back({"unsettled", "times were still falling when the warm-up ended; give it longer"});
   }
-  for (const std::string& note : engine->info().notes) report.warnings.push_back({"engine", note});
+  if (engine) {
+    for (const std::string& note : engine->info().notes) report.warnings.push_back({"engine", note});
+  }
   for (const Warning& warning : report.warnings) log(LogLevel::kWarning, "{}", warning.message);
 }
 
 void measure_under_load(const Subject& subject, const BenchOptions& options, BenchReport& report) {
-  if (options.streams == 1 && !options.p99_bound_seconds) return;
-  const std::vector<Stream> streams = open_streams(subject.choice, subject.workload, subject.feed, options.streams);
+  if (options.streams == 1 && !options.p99_bound_seconds && options.rates.empty()) return;
+  const std::vector<Stream> streams = subject.streams(options.streams);
   warm_up(streams, options.schedule.warmup_seconds);
+  Arrivals arrivals{.seed = report.setup.seed, .remote = subject.endpoint != nullptr};
+  if (options.p99_bound_seconds) arrivals.p99_bound_seconds = *options.p99_bound_seconds;
+  if (!options.rates.empty()) {
+    report.server = try_rates(streams, options.rates, options.schedule, arrivals);
+    return;
+  }
   if (options.streams > 1) report.streams = {options.streams, measure_throughput(streams, options.schedule)};
   if (!options.p99_bound_seconds) return;
 
@@ -85,12 +117,13 @@ void measure_under_load(const Subject& subject, const BenchOptions& options, Ben
   const double capacity = (report.streams ? report.streams->throughput : report.single).runs_per_second;
   report.server = report.single.latency.min > bound
                       ? RateSearch{.p99_bound_seconds = bound, .streams = streams.size()}
-                      : find_highest_rate(streams, capacity, bound, options.schedule.seconds, report.setup.seed);
+                      : find_highest_rate(streams, capacity, options.schedule.seconds, arrivals);
 }
 
 /// Adds the checks of memory after that of latency.
 void add_footprint_checks(GateReport& gate, const Footprint& baseline, const Subject& subject,
                           const BenchReport& report) {
+  if (subject.endpoint) return;
   std::ranges::copy(check_footprint(baseline, report.footprint, subject.choice.is_in_process(), gate.max_regression),
                     std::back_inserter(gate.checks));
 }
@@ -132,9 +165,21 @@ GateBaseline baseline_file(const std::string& path) {
   return {model_file(path), is_json ? std::string(file.view) : ""};
 }
 
+Losses BenchReport::losses() const {
+  Losses all = single.losses;
+  if (streams) all.add(streams->throughput.losses);
+  for (const SweepResult& sweep : sweeps) {
+    for (const Point& point : sweep.points) all.add(point.throughput.losses);
+  }
+  if (server) {
+    for (const RateTrial& trial : server->trials) all.add(trial.losses);
+  }
+  return all;
+}
+
 BenchReport bench(const Workload& workload, const BenchOptions& options) {
   check_options(options);
-  const Subject subject{options.engine, workload, make_feed(workload)};
+  const Subject subject{options.engine, workload, make_feed(workload), options.endpoint};
   for (const Sweep& sweep : options.sweeps) check_sweep(subject, sweep);
   GpuMonitor gpu(workload.engine.device);
   BenchReport report{.setup = subject.feed.setup,
@@ -143,6 +188,7 @@ BenchReport bench(const Workload& workload, const BenchOptions& options) {
                      .simplify = workload.engine.simplify,
                      .machine = this_machine(),
                      .gpu = gpu.record()};
+  if (options.endpoint) describe_endpoint(options.endpoint->info(), report);
 
   std::optional<BenchReport> saved;
   std::optional<Subject> rival;
@@ -151,8 +197,10 @@ BenchReport bench(const Workload& workload, const BenchOptions& options) {
     if (baseline->saved.empty()) {
       rival = subject;
       rival->workload.model = baseline->model;
+      rival->endpoint = baseline->endpoint;
       rival->feed = make_feed(rival->workload);
       circumstances.setup = rival->feed.setup;
+      if (rival->endpoint) describe_endpoint(rival->endpoint->info(), circumstances);
     } else {
       saved = read_saved_bench(baseline->saved, baseline->model.name);
     }
@@ -163,7 +211,9 @@ BenchReport bench(const Workload& workload, const BenchOptions& options) {
   }
 
   report.footprint = measure_footprint(subject, options.calibrate || report.gate ? kFreshProcessesForGate : 1);
-  measure_one_stream(subject, gpu, report);
+  // With fixed rates, the time that the user asks for is theirs.
+  const Schedule brief{.seconds = std::min(options.schedule.seconds, kBriefSeconds)};
+  measure_one_stream(subject, options.rates.empty() ? options.schedule : brief, gpu, report);
   measure_under_load(subject, options, report);
   for (const Sweep& sweep : options.sweeps) {
     report.sweeps.push_back(run_sweep(subject, options.streams, sweep, options.schedule));
@@ -177,6 +227,10 @@ BenchReport bench(const Workload& workload, const BenchOptions& options) {
   }
   if (saved) gate_against_saved(*saved, subject, report);
   if (rival) gate_against_model(*rival, subject, run_seconds, report);
+  if (const Losses losses = report.losses(); losses.count() > 0) {
+    report.warnings.push_back({"lost_requests", "some requests got no result: " + describe(losses)});
+    log(LogLevel::kWarning, "{}", report.warnings.back().message);
+  }
   return report;
 }
 

@@ -17,6 +17,8 @@ struct GateBaseline {
   ModelSource model;
   /// If not empty, the JSON of an earlier report, and `model` only gives it a name.
   std::string saved;
+  /// If set, it runs the baseline, and `model` is its own.
+  std::shared_ptr<const Endpoint> endpoint;
 };
 
 /// Tells a saved report from a model by the file's content.
@@ -25,10 +27,14 @@ GateBaseline baseline_file(const std::string& path);
 struct BenchOptions {
   Schedule schedule;
   EngineChoice engine;
+  /// If set, this server is measured in place of an engine, and the workload's model must be its own.
+  std::shared_ptr<const Endpoint> endpoint;
   int streams = 1;
   std::vector<Sweep> sweeps;
   /// If set, the highest Poisson arrival rate that keeps P99 within it is searched for.
   std::optional<double> p99_bound_seconds;
+  /// Poisson arrival rates to try, in place of that search.
+  std::vector<double> rates;
   /// Also measures what a later gate needs of a saved result.
   bool calibrate = false;
   std::optional<GateBaseline> baseline;
@@ -39,6 +45,8 @@ struct BenchReport {
   Setup setup;
   std::string engine;
   std::string engine_version;
+  /// If set, the engine is a server. Its device, precision, threads and footprint are then unknown.
+  std::optional<EndpointInfo> endpoint;
   Schedule schedule;
   bool simplify = true;
   Machine machine;
@@ -56,6 +64,9 @@ struct BenchReport {
   std::optional<CalibratedRounds> calibration;
   Breakdown breakdown;
   std::optional<GateReport> gate;
+
+  /// Of every measurement.
+  Losses losses() const;
 };
 
 /// Fails if there is a baseline that is not comparable. Warnings are logged as well as returned.

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "base/text.h"
 #include "measure/bench.h"
 
@@ -39,6 +42,21 @@ std::string server_text(const RateSearch& search) {
                      format_seconds(search.p99_bound_seconds), plural(search.streams, "stream"));
 }
 
+std::string trials_text(const RateSearch& search, bool remote) {
+  Table table(">>>>>><");
+  const bool bounded = std::isfinite(search.p99_bound_seconds);
+  table.add_row({"Arrivals/s", "Requests", "P50", "P99", remote ? "Refused" : "", remote ? "Failed" : "",
+                 bounded ? "Bound" : ""});
+  std::vector<RateTrial> trials = search.trials;
+  std::ranges::sort(trials, {}, &RateTrial::rate);
+  for (const RateTrial& trial : trials) {
+    table.add_row({rate(trial.rate), std::to_string(trial.requests), time_or_dash(trial.p50_seconds),
+                   time_or_dash(trial.p99_seconds), remote ? std::to_string(trial.losses.refused) : "",
+                   remote ? std::to_string(trial.losses.failed) : "", bounded ? (trial.held ? "held" : "broken") : ""});
+  }
+  return table.str("");
+}
+
 std::string gpu_text(const GpuRecord& gpu) {
   return fmt::format("{}, driver {}, {} of {} MHz, {} C, {} more memory in use", gpu.name, gpu.driver,
                      or_else(gpu.sm_mhz, "?"), or_else(gpu.max_sm_mhz, "?"), or_else(gpu.celsius, "?"),
@@ -57,7 +75,17 @@ std::string summary_text(const BenchReport& report) {
                                    point->value, time_or_dash(percentiles.front().seconds),
                                    time_or_dash(percentiles.back().seconds))});
   }
-  if (report.server) table.add_row({"Server", server_text(*report.server)});
+  if (report.server && std::isfinite(report.server->p99_bound_seconds)) {
+    table.add_row({"Server", server_text(*report.server)});
+  }
+  if (const auto& endpoint = report.endpoint) {
+    const Losses losses = report.losses();
+    table.add_row({"Lost", losses.count() > 0 ? describe(losses) : "no request was refused or failed"});
+    table.add_row({"Client CPU", fmt::format("{:.2f} cores with 1 stream", report.single.cpu_cores)});
+    table.add_row({"Measured", fmt::format("{} {} at {}, with {} tensors", report.engine, report.engine_version,
+                                           endpoint->url, endpoint->tensors)});
+    return table.str("");
+  }
   table.add_row({"CPU use", fmt::format("{:.2f} cores", report.single.cpu_cores)});
   table.add_row({"First result",
                  fmt::format("{} in a fresh process, of which {} to load",
@@ -71,16 +99,18 @@ std::string summary_text(const BenchReport& report) {
   return table.str("");
 }
 
-std::string sweep_text(const SweepResult& sweep) {
-  Table table("<>>>>>>");
+std::string sweep_text(const SweepResult& sweep, bool remote) {
+  Table table("<>>>>>>>>");
   const bool has_items = sweep.points.front().items_per_second.has_value();
-  table.add_row({sweep.parameter, "Mean", "P50", "P99", "Cores", "Runs/s", has_items ? "Items/s" : ""});
+  table.add_row({sweep.parameter, "Mean", "P50", "P99", remote ? "Client cores" : "Cores", "Runs/s",
+                 has_items ? "Items/s" : "", remote ? "Refused" : "", remote ? "Failed" : ""});
   for (const auto& [value, throughput, items] : sweep.points) {
     const Latency& latency = throughput.latency;
     table.add_row({std::to_string(value), format_seconds(latency.mean),
                    time_or_dash(latency.percentiles.front().seconds), time_or_dash(latency.percentiles.back().seconds),
                    fmt::format("{:.2f}", throughput.cpu_cores), rate(throughput.runs_per_second),
-                   items ? rate(*items) : ""});
+                   items ? rate(*items) : "", remote ? std::to_string(throughput.losses.refused) : "",
+                   remote ? std::to_string(throughput.losses.failed) : ""});
   }
   return table.str("");
 }
@@ -103,7 +133,9 @@ std::string csv_estimate(std::optional<double> value, std::optional<Bounds> inte
 
 std::string to_text(const BenchReport& report) {
   std::string text = to_text(report.setup) + latency_text(report.single.latency) + "\n" + summary_text(report);
-  for (const SweepResult& sweep : report.sweeps) text += "\n" + sweep_text(sweep);
+  const bool remote = report.endpoint.has_value();
+  if (report.server && !report.server->trials.empty()) text += "\n" + trials_text(*report.server, remote);
+  for (const SweepResult& sweep : report.sweeps) text += "\n" + sweep_text(sweep, remote);
   return report.gate ? text + "\n" + to_text(*report.gate) : text;
 }
 
@@ -111,22 +143,23 @@ std::string to_csv(const BenchReport& report) {
   std::string csv = "model,engine,parameter,value,runs,runs_per_second,items_per_second,cpu_cores";
   for (const char* name : {"mean", "p50", "p90", "p95", "p99"})
     csv += fmt::format(",{0}_seconds,{0}_low,{0}_high", name);
-  csv += ",first_result_seconds,static_bytes,dynamic_bytes,peak_resident_bytes\r\n";
+  csv += ",first_result_seconds,static_bytes,dynamic_bytes,peak_resident_bytes,refused,failed\r\n";
 
   const auto add = [&](std::string_view parameter, const Point& point, std::string_view footprint = ",,,") {
-    const auto& [latency, runs_per_second, cpu_seconds, cpu_cores] = point.throughput;
+    const auto& [latency, runs_per_second, cpu_seconds, cpu_cores, losses] = point.throughput;
     csv += fmt::format("{},{},{},{},{},{},{},{}", csv_text(report.setup.model), csv_text(report.engine),
                        csv_text(parameter), point.value, latency.runs, runs_per_second,
                        or_else(point.items_per_second, ""), cpu_cores);
     csv += csv_estimate(latency.mean, latency.mean_interval);
     for (const Percentile& percentile : latency.percentiles)
       csv += csv_estimate(percentile.seconds, percentile.interval);
-    csv += fmt::format(",{}\r\n", footprint);
+    csv += fmt::format(",{},{},{}\r\n", footprint, losses.refused, losses.failed);
   };
   const Footprint& footprint = report.footprint;
   add("streams", {1, report.single},
-      fmt::format("{},{},{},{}", footprint.first_result_seconds, footprint.static_bytes, footprint.dynamic_bytes,
-                  footprint.peak_resident_bytes));
+      report.endpoint ? ",,,"
+                      : fmt::format("{},{},{},{}", footprint.first_result_seconds, footprint.static_bytes,
+                                    footprint.dynamic_bytes, footprint.peak_resident_bytes));
   if (report.streams) add("streams", *report.streams);
   for (const SweepResult& sweep : report.sweeps) {
     for (const Point& point : sweep.points) add(sweep.parameter, point);

@@ -53,9 +53,23 @@ std::vector<NamedTime> slowest_first(const std::map<std::string, double>& times)
   return list;
 }
 
+/// A gate compares the times of answers, so it cannot go on without one.
+Stream lossless_stream(const Subject& subject) {
+  return [stream = subject.streams(1).front()](size_t runs, double seconds) {
+    Runs made = stream(runs, seconds);
+    if (made.losses.count() > 0) fail("a gate needs an answer to every request: {}", describe(made.losses));
+    return made;
+  };
+}
+
 }  // namespace
 
+std::vector<Stream> Subject::streams(int count) const {
+  return endpoint ? endpoint->connect(feed.inputs, count) : open_streams(choice, workload, feed, count);
+}
+
 Footprint measure_footprint(const Subject& subject, int processes) {
+  if (subject.endpoint) return {};
   EngineChoice fresh = subject.choice;
   fresh.isolated = true;
   Footprint footprint;
@@ -99,8 +113,8 @@ std::vector<std::vector<double>> interleave(std::span<const Stream> streams, dou
 void add_paired_rounds(const Subject& baseline, const Subject& candidate, double run_seconds, const Schedule& schedule,
                        PairedRounds& rounds) {
   for (const bool baseline_first : {true, false}) {
-    const Stream streams[] = {stream_of((baseline_first ? baseline : candidate).open()),
-                              stream_of((baseline_first ? candidate : baseline).open())};
+    const Stream streams[] = {lossless_stream(baseline_first ? baseline : candidate),
+                              lossless_stream(baseline_first ? candidate : baseline)};
     const auto times = one_of_rounds(kRoundsInSchedule, streams, run_seconds, schedule);
     const std::vector<double>& before = times[baseline_first ? 0 : 1];
     const std::vector<double>& after = times[baseline_first ? 1 : 0];
@@ -113,7 +127,7 @@ CalibratedRounds measure_calibrated(const Subject& subject, double run_seconds, 
   const int threads = subject.feed.setup.threads;
   CalibratedRounds rounds;
   for (size_t round = 0; round < kCalibratedRounds; ++round) {
-    const Stream streams[] = {compute_calibration(threads, run_seconds), stream_of(subject.open()),
+    const Stream streams[] = {compute_calibration(threads, run_seconds), lossless_stream(subject),
                               memory_calibration(threads, run_seconds)};
     const auto times = one_of_rounds(kCalibratedRounds, streams, run_seconds, schedule);
     rounds.compute.push_back(median(times[0]));
@@ -124,6 +138,7 @@ CalibratedRounds measure_calibrated(const Subject& subject, double run_seconds, 
 }
 
 Breakdown measure_breakdown(const Subject& subject, double run_seconds) {
+  if (subject.endpoint) return {};
   constexpr double kProfileSeconds = 0.1;
   const auto runs = static_cast<size_t>(std::clamp(kProfileSeconds / run_seconds, 5.0, 50.0));
   // Medians of single runs shed interruptions, but a worker may have to load its model again for each profile.

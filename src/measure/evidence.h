@@ -5,20 +5,23 @@
 #include <string>
 #include <vector>
 
-#include "measure/streams.h"
+#include "measure/endpoint.h"
 
 namespace strop {
 
 // The measurements that a gate judges by. They are made in rounds, each with the model loaded anew, because where its
 // buffers happen to lie moves a model's time by more than a long run's noise.
 
-/// A model, its inputs, and the engine to run it on.
+/// A model, its inputs, and the engine or the server to run it on.
 struct Subject {
   EngineChoice choice;
   Workload workload;
   Feed feed;
+  /// If set, it runs the model, and `choice` means nothing.
+  std::shared_ptr<const Endpoint> endpoint;
 
   std::unique_ptr<Engine> open() const { return open_engine(choice, workload, feed); }
+  std::vector<Stream> streams(int count) const;
 };
 
 /// What loading a model and running it once take.

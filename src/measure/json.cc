@@ -123,7 +123,9 @@ Json throughput_json(const Throughput& throughput) {
           {"latency_seconds", seconds},
           {"latency_intervals", intervals},
           {"runs_per_second", throughput.runs_per_second},
-          {"cpu_cores", throughput.cpu_cores}};
+          {"cpu_cores", throughput.cpu_cores},
+          {"refused", throughput.losses.refused},
+          {"failed", throughput.losses.failed}};
 }
 
 Json point_json(const Point& point) {
@@ -140,13 +142,20 @@ Json server_json(const RateSearch& search) {
   const auto trial_json = [](const RateTrial& trial) {
     return Json{{"rate", trial.rate},
                 {"requests", trial.requests},
+                {"p50_seconds", or_null(trial.p50_seconds)},
                 {"p99_seconds", or_null(trial.p99_seconds)},
+                {"refused", trial.losses.refused},
+                {"failed", trial.losses.failed},
                 {"held", trial.held}};
   };
   return {{"p99_bound_seconds", search.p99_bound_seconds},
           {"streams", search.streams},
           {"rate", or_null(search.rate)},
           {"trials", array_of(search.trials, trial_json)}};
+}
+
+Json endpoint_json(const EndpointInfo& endpoint) {
+  return {{"url", endpoint.url}, {"protocol", endpoint.protocol}, {"tensors", endpoint.tensors}};
 }
 
 Json gpu_json(const GpuRecord& gpu) {
@@ -195,9 +204,6 @@ BenchReport saved_bench(const Json& json) {
   BenchReport report;
   json.at("engine").at("name").get_to(report.engine);
   json.at("settings").at("simplify").get_to(report.simplify);
-  json.at("device").get_to(report.setup.device);
-  json.at("precision").get_to(report.setup.precision);
-  json.at("threads").get_to(report.setup.threads);
   json.at("instruction_set").get_to(report.setup.instruction_set);
   json.at("machine").at("cpu").get_to(report.machine.cpu);
   json.at("machine").at("available_cores").get_to(report.machine.available_cores);
@@ -208,12 +214,20 @@ BenchReport saved_bench(const Json& json) {
     for (const Json& size : input.at("shape")) used.shape.push_back(size.get<int64_t>());
   }
 
-  Footprint& footprint = report.footprint;
-  json.at("static_bytes").get_to(footprint.static_bytes);
-  json.at("dynamic_bytes").get_to(footprint.dynamic_bytes);
-  json.at("peak_resident_bytes").get_to(footprint.peak_resident_bytes);
-  json.at("peak_resident_range").at(0).get_to(footprint.peak_resident_range.low);
-  json.at("peak_resident_range").at(1).get_to(footprint.peak_resident_range.high);
+  if (const Json endpoint = json.value("endpoint", Json()); !endpoint.is_null()) {
+    endpoint.at("protocol").get_to(report.endpoint.emplace().protocol);
+    endpoint.at("tensors").get_to(report.endpoint->tensors);
+  } else {
+    json.at("device").get_to(report.setup.device);
+    json.at("precision").get_to(report.setup.precision);
+    json.at("threads").get_to(report.setup.threads);
+    Footprint& footprint = report.footprint;
+    json.at("static_bytes").get_to(footprint.static_bytes);
+    json.at("dynamic_bytes").get_to(footprint.dynamic_bytes);
+    json.at("peak_resident_bytes").get_to(footprint.peak_resident_bytes);
+    json.at("peak_resident_range").at(0).get_to(footprint.peak_resident_range.low);
+    json.at("peak_resident_range").at(1).get_to(footprint.peak_resident_range.high);
+  }
 
   CalibratedRounds& rounds = report.calibration.emplace();
   for (const auto& [key, times] : {std::pair("model", &rounds.model), std::pair("compute", &rounds.compute),
@@ -246,6 +260,7 @@ std::string to_json(const BenchReport& report) {
   const Footprint& footprint = report.footprint;
   Json json = header("bench", report.setup);
   json.update({{"engine", {{"name", report.engine}, {"version", report.engine_version}}},
+               {"endpoint", or_null(report.endpoint, endpoint_json)},
                {"settings",
                 {{"warmup_seconds", report.schedule.warmup_seconds},
                  {"seconds", report.schedule.seconds},
@@ -271,6 +286,12 @@ std::string to_json(const BenchReport& report) {
                {"operators", array_of(report.breakdown.operators, time_json)},
                {"nodes", array_of(report.breakdown.nodes, time_json)},
                {"gate", or_null(report.gate, gate_json)}});
+  if (report.endpoint) {
+    for (const char* unknown : {"device", "precision", "threads", "load_seconds", "first_result_seconds",
+                                "static_bytes", "dynamic_bytes", "peak_resident_bytes", "peak_resident_range"}) {
+      json[unknown] = nullptr;
+    }
+  }
   return dump(json);
 }
 

@@ -36,12 +36,27 @@ Stream stream_of(std::shared_ptr<const Session> session, std::vector<Tensor> inp
 
 }  // namespace
 
+void Losses::add(const Losses& more) {
+  if (count() == 0 || (failed == 0 && more.failed > 0)) reason = more.reason;
+  refused += more.refused;
+  failed += more.failed;
+  seconds += more.seconds;
+}
+
+std::string describe(const Losses& losses) {
+  return fmt::format("{} refused, {} failed ({})", losses.refused, losses.failed, losses.reason);
+}
+
+void check_stream_count(int count) {
+  if (count < 1 || count > kMaxStreams) fail("the number of streams must be from 1 to {}, not {}", kMaxStreams, count);
+}
+
 Stream stream_of(std::shared_ptr<Engine> engine) {
   return [engine](size_t runs, double seconds) { return engine->time(runs, seconds); };
 }
 
 std::vector<Stream> open_streams(const EngineChoice& choice, const Workload& workload, const Feed& feed, int count) {
-  if (count < 1 || count > kMaxStreams) fail("the number of streams must be from 1 to {}, not {}", kMaxStreams, count);
+  check_stream_count(count);
   std::vector<Stream> streams;
   if (count == 1 || !choice.is_in_process()) {
     for (int i = 0; i < count; ++i) streams.push_back(stream_of(open_engine(choice, workload, feed)));
@@ -69,7 +84,11 @@ WarmUp warm_up(const Stream& stream, double seconds) {
     // A slow model still gets the few runs that it takes to see a trend.
     if (spent >= kPatience * seconds && windows >= kWindows) break;
     check_cancelled();
-    const std::vector<double> times = stream(1, std::min(seconds / kWindows, kSliceSeconds)).seconds;
+    const Runs window = stream(1, std::min(seconds / kWindows, kSliceSeconds));
+    const std::vector<double>& times = window.seconds;
+    spent += window.losses.seconds;
+    if (times.empty() && spent >= seconds) break;
+    if (times.empty()) continue;
     const double typical = median(times);
     steady = typical < kFalling * best ? 0 : steady + 1;
     best = std::min(best, typical);
@@ -88,20 +107,23 @@ Throughput measure_throughput(std::span<const Stream> streams, const Schedule& s
   const size_t count = streams.size();
   const size_t fewest = schedule.runs > 0 ? schedule.runs : samples_needed(50);
   const double seconds = schedule.runs > 0 ? 0 : schedule.seconds;
-  std::vector<Timing> timings(count);
+  std::vector<Runs> timings(count);
   const int64_t start = now_ns();
   in_parallel(count, [&](size_t index) {
-    Timing& all = timings[index];
+    Runs& all = timings[index];
     const size_t share = (fewest + index) / count;
     const size_t most = std::max(share, kMaxTimedRuns / count);
-    for (double spent = 0; all.seconds.size() < share || (spent < seconds && all.seconds.size() < most);) {
+    size_t done = 0;
+    for (double spent = 0; done < share || (spent < seconds && done < most);) {
       check_cancelled();
-      const size_t done = all.seconds.size();
       const size_t fitting = spent > 0 ? static_cast<size_t>(kSliceSeconds * static_cast<double>(done) / spent) : 0;
       const size_t runs = std::max<size_t>(1, std::min(fitting, share - std::min(share, done)));
-      const Timing slice = streams[index](runs, std::clamp(seconds - spent, 0.0, kSliceSeconds));
+      const Runs slice = streams[index](runs, std::clamp(seconds - spent, 0.0, kSliceSeconds));
       for (const double time : slice.seconds) spent += all.seconds.emplace_back(time);
+      spent += slice.losses.seconds;
       all.cpu_seconds += slice.cpu_seconds;
+      all.losses.add(slice.losses);
+      done = all.seconds.size() + all.losses.count();
       if (index == 0 && watch) watch();
     }
   });
@@ -109,13 +131,16 @@ Throughput measure_throughput(std::span<const Stream> streams, const Schedule& s
 
   Throughput result;
   std::vector<double> times;
-  for (const Timing& timing : timings) {
+  for (const Runs& timing : timings) {
     times.insert(times.end(), timing.seconds.begin(), timing.seconds.end());
     result.cpu_seconds += timing.cpu_seconds;
+    result.losses.add(timing.losses);
   }
+  if (times.empty()) fail("no request was answered: {}", describe(result.losses));
   const auto runs = static_cast<double>(times.size());
   result.latency = summarize_latency(std::move(times));
-  if (count == 1) elapsed = runs * result.latency.mean;  // Which leaves out the pauses between slices.
+  // This leaves out the pauses between slices.
+  if (count == 1) elapsed = runs * result.latency.mean + result.losses.seconds;
   result.runs_per_second = runs / elapsed;
   result.cpu_cores = result.cpu_seconds / elapsed;
   return result;

@@ -56,6 +56,7 @@ void resize(Subject& subject, const std::string& parameter, int size) {
 
 Subject vary(Subject subject, const Sweep& sweep, int value) {
   if (sweep.parameter == "threads") {
+    if (subject.endpoint) fail("cannot sweep threads: they are the server's own setting");
     subject.workload.engine.threads = subject.feed.setup.threads = value;
   } else if (!sweeps_streams(sweep)) {
     resize(subject, sweep.parameter, value);
@@ -90,8 +91,7 @@ SweepResult run_sweep(const Subject& subject, int streams, const Sweep& sweep, c
   SweepResult result{sweep.parameter};
   for (const int value : sweep.values) {
     log(LogLevel::kInfo, "measuring {}={}", sweep.parameter, value);
-    const auto [choice, workload, feed] = vary(subject, sweep, value);
-    const std::vector<Stream> callers = open_streams(choice, workload, feed, sweeps_streams(sweep) ? value : streams);
+    const std::vector<Stream> callers = vary(subject, sweep, value).streams(sweeps_streams(sweep) ? value : streams);
     warm_up(callers, schedule.warmup_seconds);
     Point& point = result.points.emplace_back(Point{value, measure_throughput(callers, schedule)});
     if (sweep.parameter == "batch") point.items_per_second = value * point.throughput.runs_per_second;

@@ -89,8 +89,10 @@ std::string rate(double per_second) { return per_second > 0 ? format_count(per_s
 std::string to_text(const Setup& setup) {
   Table table("<<");
   table.add_row({"Model", setup.model});
-  table.add_row({"Engine", fmt::format("{} ({}), {}, {}", setup.device, setup.instruction_set, setup.precision,
-                                       plural(setup.threads, "thread"))});
+  if (!setup.device.empty()) {
+    table.add_row({"Engine", fmt::format("{} ({}), {}, {}", setup.device, setup.instruction_set, setup.precision,
+                                         plural(setup.threads, "thread"))});
+  }
   for (size_t i = 0; i < std::min(setup.inputs.size(), kInputsShown); ++i) {
     const InputUsed& input = setup.inputs[i];
     table.add_row({i == 0 ? "Inputs" : "", fmt::format("{}: {}{}{}", input.name, name_of(input.dtype),

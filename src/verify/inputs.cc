@@ -75,7 +75,7 @@ class Generator {
     if (single && (name == "sr" || (mentions(name, {"sampl"}) && mentions(name, {"rate"})))) {
       return always(demands.compared_with.value_or(kSampleRate));
     }
-    return is_float(dtype) ? reals(single, demands) : integers(name, dtype, shape, demands);
+    return is_float(dtype) ? reals(single, demands) : integers(name, input, shape, demands);
   }
 
   /// Only checks get padding. It is at the end of a row, so that no query loses all its keys.
@@ -95,13 +95,16 @@ class Generator {
     return [=, this](int64_t) { return spread * random_.bell(); };
   }
 
-  Source integers(std::string_view name, DType dtype, const Shape& shape, const Demands& demands) {
+  Source integers(std::string_view name, const Value& input, const Shape& shape, const Demands& demands) {
+    const DType dtype = input.fact.dtype;
     if (mentions(name, {"len"}) && shape.size() <= 1) return always(static_cast<double>(first_free_length()));
     if (mentions(name, {"position"}) && !shape.empty()) {
       return [length = shape.back()](int64_t i) { return static_cast<double>(i % length); };
     }
     const bool single = element_count(shape) == 1;
     if (single && demands.compared_with && !uneven()) return always(*demands.compared_with);
+    // With no reader to learn from, as in a server's metadata, these index all but the smallest of tables.
+    if (input.uses().empty() && bits_of(dtype) > 8) return between(single ? 1 : 0, 2);
     if (single || demands.positive) return between(1, 4);
     if (bits_of(dtype) <= 8) {
       const int64_t count = int64_t{1} << bits_of(dtype);

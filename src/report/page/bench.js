@@ -1,6 +1,7 @@
 // The page of `strop bench`, with its gate.
 
 const PERCENTILES = ["p50", "p90", "p95", "p99"];
+const LOSS_COLUMNS = [numberColumn("Refused", (row) => row.refused, String), numberColumn("Failed", (row) => row.failed, String)];
 
 function distributionCard({ histogram: { edges, counts }, latency_seconds: latency, runs }) {
   const x = logarithmicAxis("Latency", seconds, edges, 1.02);
@@ -49,13 +50,16 @@ function sweepCards(sweep) {
     ])));
 }
 
-function serverCard({ p99_bound_seconds: bound, streams, trials }) {
-  return card("Under Poisson arrivals", `The bound is a P99 of ${seconds(bound)}, queueing included, with ${plural(streams, "stream")}.`,
+function serverCard({ p99_bound_seconds: bound, streams, trials }, endpoint) {
+  return card("Under Poisson arrivals",
+    `${bound == null ? "Times have" : `The bound is a P99 of ${seconds(bound)},`} queueing included, with ${plural(streams, "stream")}.`,
     table([
       numberColumn("Requests a second", (trial) => trial.rate, plain),
       numberColumn("Requests", (trial) => trial.requests, String),
       numberColumn("P99", (trial) => trial.p99_seconds, seconds, { bar: true }),
-      textColumn("Bound", (trial) => (trial.held ? "held" : "broken"), { tone: (trial) => (trial.held ? "good" : "bad") }),
+      ...(endpoint ? LOSS_COLUMNS : []),
+      ...(bound == null ? [] :
+        [textColumn("Bound", (trial) => (trial.held ? "held" : "broken"), { tone: (trial) => (trial.held ? "good" : "bad") })]),
     ], [...trials].sort((a, b) => a.rate - b.rate)));
 }
 
@@ -82,25 +86,25 @@ function gateCards(gate) {
 }
 
 function benchPage(report) {
-  const { latency_seconds: latency, latency_intervals: intervals, streams, server } = report;
+  const { latency_seconds: latency, latency_intervals: intervals, streams, server, endpoint } = report;
   const latencyTile = (label, key) =>
     tile(label, seconds(latency[key]), latency[key] == null ? "too few runs to say" : between(intervals[key], seconds));
   return [
     report.gate && gateCards(report.gate),
     tiles(latencyTile("Mean", "mean"), PERCENTILES.map((key) => latencyTile(key.toUpperCase(), key))),
     tiles(
-      tile("Throughput", `${plain(report.runs_per_second)} runs/s`, `one stream, on ${digits(report.cpu_cores)} cores`),
+      tile("Throughput", `${plain(report.runs_per_second)} runs/s`, `one stream, on ${digits(report.cpu_cores)} cores${endpoint ? " of the client" : ""}`),
       streams && tile(`With ${plural(streams.value, "stream")}`, `${plain(streams.runs_per_second)} runs/s`,
         `P50 ${seconds(streams.latency_seconds.p50)}`),
-      server && tile("Highest arrival rate", server.rate == null ? "none" : `${plain(server.rate)}/s`,
+      server?.p99_bound_seconds != null && tile("Highest arrival rate", server.rate == null ? "none" : `${plain(server.rate)}/s`,
         `with P99 under ${seconds(server.p99_bound_seconds)}`),
-      tile("First result", seconds(report.first_result_seconds), `${seconds(report.load_seconds)} of it to load`),
-      tile("Peak memory", bytes(report.peak_resident_bytes), `${bytes(report.static_bytes)} static, ${bytes(report.dynamic_bytes)} dynamic`),
+      !endpoint && tile("First result", seconds(report.first_result_seconds), `${seconds(report.load_seconds)} of it to load`),
+      !endpoint && tile("Peak memory", bytes(report.peak_resident_bytes), `${bytes(report.static_bytes)} static, ${bytes(report.dynamic_bytes)} dynamic`),
       report.gpu?.peak_bytes != null && tile("GPU memory", bytes(report.gpu.peak_bytes))),
     notes("Warnings", report.warnings.map((warning) => warning.message)),
     distributionCard(report),
     report.sweeps.map(sweepCards),
-    server && serverCard(server),
+    server && serverCard(server, endpoint),
     report.operators?.length > 0 && card("Operators", null, table([
       textColumn("Operator", (row) => row.name),
       numberColumn("Time", (row) => row.seconds, seconds, { bar: true }),

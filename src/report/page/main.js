@@ -2,10 +2,11 @@
 
 const PAGES = { bench: benchPage, compare: comparePage, profile: profilePage, tune: tunePage, verify: verifyPage };
 
-function subtitle({ engine, device, instruction_set: instructions, precision, threads }) {
+function subtitle({ engine, endpoint, device, instruction_set: instructions, precision, threads }) {
   if (engine?.name === "trace") return "The summary of a trace";
   return [
     typeof engine === "object" ? `${engine.name} ${engine.version}` : engine,
+    endpoint?.url,
     device === "cpu" && instructions ? `cpu (${instructions})` : device,
     precision,
     threads > 0 && plural(threads, "thread"),

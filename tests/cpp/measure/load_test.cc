@@ -51,7 +51,7 @@ TEST(Arrivals, CountTheTimeInTheQueue) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     return Timing{{1e-3}};
   };
-  const RateTrial trial = try_rate({&stream, 1}, 10'000, 500, 0.02, 0);
+  const RateTrial trial = try_rate({&stream, 1}, 10'000, 500, {.p99_bound_seconds = 0.02});
   EXPECT_FALSE(trial.held);
   EXPECT_LT(trial.requests, 100);
   EXPECT_FALSE(trial.p99_seconds);
@@ -60,7 +60,7 @@ TEST(Arrivals, CountTheTimeInTheQueue) {
 TEST(Arrivals, AreSpreadOverTime) {
   const Stream stream = scripted([](int) { return 1e-6; });
   const int64_t start = now_ns();
-  EXPECT_TRUE(try_rate({&stream, 1}, 10'000, 500, 100, 0).held);
+  EXPECT_TRUE(try_rate({&stream, 1}, 10'000, 500, {.p99_bound_seconds = 100}).held);
   EXPECT_GT(seconds_since(start), 0.04);
 }
 
