@@ -16,8 +16,8 @@ function(strop_add_proto target proto)
 endfunction()
 
 file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/serve/*.cc)
-# The options are in strop_core, and grpc.cmake adds its own folder.
-list(FILTER server_sources EXCLUDE REGEX "/src/serve/(main\\.cc|options\\.cc|grpc/.*)$")
+# The options are in strop_core, and grpc.cmake adds its own folders.
+list(FILTER server_sources EXCLUDE REGEX "/src/serve/(main\\.cc|options\\.cc|(grpc|client)/.*)$")
 if(NOT EXISTS ${CMAKE_SOURCE_DIR}/src/serve/main.cc)
   return()
 endif()
