@@ -1,6 +1,5 @@
 """Usage: build_wheel.py FOLDER. Writes an sdist and a wheel that needs only the libraries of manylinux."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -10,8 +9,8 @@ from importlib.metadata import files
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# Their code is compiled into Strop's own files, where auditwheel cannot see it.
-HEADER_PACKAGES = ["libboost-dev", "libcli11-dev", "libprotozero-dev", "nlohmann-json3-dev"]
+# Their code is compiled into Strop's own files, where auditwheel cannot see it. Boost asks for no notice.
+HEADER_PACKAGES = ["libcli11-dev", "libprotozero-dev", "nlohmann-json3-dev"]
 
 
 def run_module(*arguments: str | Path) -> None:
@@ -23,26 +22,25 @@ def only(folder: Path, pattern: str) -> Path:
     return path
 
 
-def copyright_file(package: str) -> Path:
-    """Boost's package only points to that of one version, which has the notices."""
-    if package == "libboost-dev":
-        package = subprocess.check_output(["dpkg-query", "-W", "-f=${Depends}", package], text=True).split()[0]
-    return Path("/usr/share/doc", package, "copyright")
+def package_of(bundled: Path) -> str:
+    """The Debian package that a library came from. auditwheel has put a hash into its name."""
+    name = re.sub(r"-[0-9a-f]{8}(?=\.so)", "", bundled.name)
+    return subprocess.check_output(["dpkg-query", "--search", f"*/lib/*/{name}"], text=True).split(":")[0]
 
 
-def add_licences(metadata: Path) -> None:
+def add_licences(wheel: Path) -> None:
     """Copies Debian's notice for each bundled library, and the licences that those notices refer to."""
-    bundled = json.loads((metadata / "sboms/auditwheel.cdx.json").read_text())["components"]
-    folder = metadata / "licenses/bundled"
+    folder = only(wheel, "*.dist-info") / "licenses/bundled"
     folder.mkdir(parents=True)
-    for package in {part["name"] for part in bundled if part["purl"].startswith("pkg:deb/")} | set(HEADER_PACKAGES):
-        notice = copyright_file(package).read_text()
+    for package in {*map(package_of, (wheel / "strop.libs").iterdir()), *HEADER_PACKAGES}:
+        notice = Path("/usr/share/doc", package, "copyright").read_text()
         (folder / package).write_text(notice)
         for licence in set(re.findall(r"/usr/share/common-licenses/[\w.-]*\w", notice)):
             shutil.copy(licence, folder)
-    for path in files("nanobind") or []:
-        if path.name == "LICENSE":
-            shutil.copy(path.locate(), folder / ("robin-map" if "robin_map" in path.parts else "nanobind"))
+    nanobind = {path.name: path for path in files("nanobind") or []}
+    (folder / "nanobind").write_text(nanobind["LICENSE"].read_text())
+    # The hash map inside nanobind has its licence only in its header.
+    (folder / "robin-map").write_text(nanobind["robin_map.h"].read_text().partition("#ifndef")[0])
 
 
 def main(destination: Path) -> None:
@@ -53,7 +51,7 @@ def main(destination: Path) -> None:
         run_module("build", "--no-isolation", "--wheel", "--outdir", work / "plain", ROOT)
         run_module("auditwheel", "repair", "--wheel-dir", work / "repaired", only(work, "plain/*.whl"))
         run_module("wheel", "unpack", "--dest", work / "unpacked", only(work, "repaired/*.whl"))
-        add_licences(only(work, "unpacked/*/*.dist-info"))
+        add_licences(only(work, "unpacked/*"))
         run_module("wheel", "pack", "--dest-dir", destination, only(work, "unpacked/*"))
     for path in sorted(destination.glob("strop-*")):
         print(f"{path}: {path.stat().st_size / 1e6:.1f} MB")

@@ -69,7 +69,7 @@ def check_self_contained() -> None:
             assert name in SYSTEM_LIBRARIES or is_ours, f"{binary} takes lib{name} from {found}"
         assert ".symtab" not in call("readelf", "--sections", binary), f"{binary} is not stripped"
     notices = " ".join(path.name for path in paths if path.parent.name == "bundled")
-    assert all(name in notices for name in ("libfmt", "libssl", "nanobind", "Apache-2.0")), notices
+    assert all(name in notices for name in ("libbz2", "libgrpc", "libssl", "nanobind", "Apache-2.0")), notices
 
 
 if __name__ == "__main__":
