@@ -8,13 +8,15 @@ nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${module_source
 target_link_libraries(_core PRIVATE strop_core Python::NumPy)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/strop)
 
+add_executable(strop_launcher ../src/cli/entry/launcher.cc)
+target_compile_definitions(strop_launcher
+                           PRIVATE STROP_INTERPRETER="python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}")
+target_link_options(strop_launcher PRIVATE LINKER:--as-needed)
+set_target_properties(strop_launcher PROPERTIES OUTPUT_NAME strop RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/launcher)
+
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION .)
-  add_executable(launcher ../src/cli/entry/launcher.cc)
-  target_compile_definitions(launcher PRIVATE STROP_INTERPRETER="python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}")
-  target_link_options(launcher PRIVATE LINKER:--as-needed)
-  set_target_properties(launcher PROPERTIES OUTPUT_NAME strop RUNTIME_OUTPUT_DIRECTORY launcher)
-  install(TARGETS launcher DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS strop_launcher DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()
 endif()
 
