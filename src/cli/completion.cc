@@ -155,7 +155,11 @@ class Offer {
 };
 
 std::string complete(const Commands& commands, std::string_view line) {
-  const std::vector<std::string> words = words_of(line);
+  std::vector<std::string> words = words_of(line);
+  // Such as `sudo` or `STROP_LOG=debug` may come first.
+  const auto is_program = [](std::string_view word) { return word.substr(word.rfind('/') + 1) == "strop"; };
+  if (const auto program = std::ranges::find_if(words, is_program); program != words.end())
+    words.erase(words.begin(), program);
   const std::string& typed = words.back();
   Offer offer(typed);
   if (words.size() == 2) {

@@ -76,6 +76,7 @@ def test_every_option_is_offered_and_every_offered_value_is_accepted(command):
     ("line", "kind", "words"),
     [
         ("strop t", "words", ["tune", "targets"]),
+        ("STROP_LOG=debug time build/strop t", "words", ["tune", "targets"]),
         ("strop --v", "words", ["--version"]),
         ("strop nothing ", "words", []),
         ("strop run ", "files", []),
