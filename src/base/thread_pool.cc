@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/fork.h"
+#include "base/solo.h"
 #include "base/trace.h"
 
 namespace strop {
@@ -166,7 +167,7 @@ ThreadPool::ThreadPool(int threads)
 ThreadPool::~ThreadPool() = default;
 
 void ThreadPool::run(int64_t count, const void* closure, Trampoline call) {
-  if (team_ && count > 1 && team_->get().try_run(count, closure, call)) return;
+  if (team_ && count > 1 && !SoloScope::applies() && team_->get().try_run(count, closure, call)) return;
   for (int64_t index = 0; index < count; ++index) call(closure, index, 0);
 }
 

@@ -18,6 +18,7 @@ std::unique_ptr<Command> targets_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> profile_command();
 std::unique_ptr<Command> compare_command();
+std::unique_ptr<Command> serve_command();
 std::unique_ptr<Command> worker_command();
 std::unique_ptr<Command> doctor_command();
 /// It completes `commands`, which may grow until it runs.

@@ -22,9 +22,9 @@ void find_worker_programs() {
 ExitStatus run_program(int argc, const char* const* argv) {
   find_worker_programs();
   Commands commands;
-  for (const auto make :
-       {tune_command, optimize_command, quantize_command, verify_command, run_command, inspect_command, split_command,
-        targets_command, bench_command, profile_command, compare_command, worker_command, doctor_command})
+  for (const auto make : {tune_command, optimize_command, quantize_command, verify_command, run_command,
+                          inspect_command, split_command, targets_command, bench_command, profile_command,
+                          compare_command, serve_command, worker_command, doctor_command})
     commands.push_back(make());
   for (const auto& each : commands)
     each->repeated("--plugin", "FILE", "A shared library with back ends or custom operators", load_plugin);

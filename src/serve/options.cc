@@ -30,7 +30,7 @@ void validate(const ServerOptions& options) {
   if (options.port != 0 && options.port == options.grpc_port) fail("--port and --grpc-port must differ");
   if (options.tls_certificate.empty() != options.tls_key.empty()) fail("--tls-cert and --tls-key go together");
   if (!options.recipe.empty() && std::filesystem::is_directory(options.path))
-    fail("--recipe is for a single model: in a repository, put each recipe beside its model as recipe.json");
+    fail("--recipe is for a single model: in a repository, put each recipe beside its model as model.recipe.json");
   const Limits& limits = options.limits;
   if (limits.body_bytes > limits.bytes_in_flight) fail("--max-body must not exceed --max-in-flight");
   for (const double seconds : {options.max_wait_seconds, limits.queue_seconds, limits.transfer_seconds,

@@ -14,9 +14,9 @@ inline constexpr const char* kTokenVariable = "STROP_SERVE_TOKEN";
 
 struct Limits {
   /// Of one request's body, or gRPC message.
-  uint64_t body_bytes = uint64_t{64} << 20;
+  uint64_t body_bytes = 64'000'000;
   /// Of all requests together, from their arrival until they are answered.
-  uint64_t bytes_in_flight = uint64_t{512} << 20;
+  uint64_t bytes_in_flight = 512'000'000;
   int connections = 1024;
   /// Requests that wait for one model, and for how long one may.
   int queue_length = 256;
@@ -41,7 +41,8 @@ struct ServerOptions {
   /// Negative: no gRPC.
   int grpc_port = -1;
   /// Its `threads` is the number of cores for all models together. Only that, the device and the precision are used.
-  SessionOptions engine;
+  /// These two are a recipe's, or else the defaults, while they are empty.
+  SessionOptions engine = {.device = "", .precision = ""};
   std::string recipe;
   /// Paths of shared libraries.
   std::vector<std::string> plugins;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -16,6 +17,10 @@
 namespace strop::serve {
 
 using Clock = std::chrono::steady_clock;
+
+inline Clock::duration duration_of(double seconds) {
+  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
 
 enum class Status {
   kOk,
@@ -113,6 +118,10 @@ struct ComputeStatistics {
   Duration compute_input, compute_infer, compute_output;
 };
 
+/// In seconds.
+inline constexpr std::array kLatencyBounds = {1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025,
+                                              0.05, 0.1,    0.25, 0.5,  1.0,    2.5,  5.0,  10.0};
+
 struct ModelStatistics {
   std::string name;
   std::string version;
@@ -126,6 +135,8 @@ struct ModelStatistics {
   ComputeStatistics compute;
   /// By the rows of a run.
   std::map<int64_t, ComputeStatistics> batches;
+  /// Answered requests, by the first of `kLatencyBounds` that they met.
+  std::array<uint64_t, kLatencyBounds.size()> latencies = {};
 };
 
 struct IndexEntry {

@@ -24,11 +24,14 @@ class Server {
 
   const ServerOptions& options() const;
 
+  bool needs_token() const;
   /// Refuses unless `authorization`, the value of that header, holds the token or none is needed. Every call but
   /// `live` and `ready` of the server itself must pass this.
   void authorize(std::string_view authorization) const;
   /// Refuses with `kUnavailable` if the requests in flight would hold too much. Keep it until the answer is sent.
   Reservation reserve(uint64_t bytes);
+  /// The same without a refusal, for memory that is taken already, such as an answer's. It holds new requests off.
+  Reservation charge(uint64_t bytes);
 
   /// Never throws, and calls `done` exactly once: on a runner's thread, or before it returns, if the request is refused
   /// or the model is so quick that handing it over would cost more than running it. `done` must not throw or block.
