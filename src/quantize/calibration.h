@@ -16,10 +16,14 @@ struct TensorStatistics {
   std::vector<float> factors;
   /// One for each channel, or none.
   std::vector<float> means;
+
+  /// Without counts, it serves only the min-max method.
   Histogram histogram;
+  /// What other samples may reach, if the tensor is smoothed.
+  Range reach;
 };
 
-/// What a model's tensors hold on real data. Every method of choosing ranges can use it.
+/// What a model's tensors hold on real data.
 struct Calibration {
   std::string fingerprint;
   size_t samples = 0;
@@ -32,6 +36,8 @@ struct CalibrationOptions {
   /// Also observes what convolutions write.
   bool observes_results = true;
   int threads = 0;
+  /// Off, only extremes are found, which is much faster.
+  bool counts_values = false;
 };
 
 /// Stops early, with fewer samples, when the effort is spent.

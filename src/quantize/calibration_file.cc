@@ -14,10 +14,12 @@ constexpr StoredFormat kFormat = {"calibration", 1};
 
 TensorStatistics read_statistics(const Json& json, const Operand& operand) {
   TensorStatistics statistics;
-  auto& [factors, means, histogram] = statistics;
+  auto& [factors, means, histogram, reach] = statistics;
   json.at("factors").get_to(factors);
   json.at("means").get_to(means);
+
   histogram.range = {json.at("low"), json.at("high")};
+  reach = {json.at("reach").at(0), json.at("reach").at(1)};
   histogram.counts.resize(Histogram::kBins);
   const std::vector<size_t> bins = json.at("bins"), counts = json.at("counts");
   const auto fits = [&](const std::vector<float>& list) {
@@ -27,7 +29,7 @@ TensorStatistics read_statistics(const Json& json, const Operand& operand) {
   const bool is_valid = fits(factors) && fits(means) && std::ranges::all_of(factors, [](float x) { return x > 0; }) &&
                         (factors.empty() || operand.smoothing != Smoothing::kNowhere) && histogram.range.low <= 0 &&
                         histogram.range.high >= 0 && std::isfinite(histogram.range.magnitude()) &&
-                        bins.size() == counts.size() &&
+                        std::isfinite(reach.high - reach.low) && bins.size() == counts.size() &&
                         std::ranges::all_of(bins, [](size_t bin) { return bin < Histogram::kBins; });
   if (!is_valid) fail("a tensor's statistics do not fit the model's layers");
   for (size_t i = 0; i < bins.size(); ++i) histogram.counts[bins[i]] = counts[i];
@@ -50,8 +52,10 @@ void write_calibration(const Calibration& calibration, const std::string& path) 
     }
     json["tensors"][printable(name)] = {{"low", histogram.range.low},
                                         {"high", histogram.range.high},
+                                        {"reach", {statistics.reach.low, statistics.reach.high}},
                                         {"factors", statistics.factors},
                                         {"means", statistics.means},
+
                                         {"bins", bins},
                                         {"counts", counts}};
   }

@@ -11,6 +11,7 @@ struct Range {
   float high = 0;
 
   float magnitude() const { return high > -low ? high : -low; }
+  Range joined(Range other) const { return {other.low < low ? other.low : low, other.high > high ? other.high : high}; }
 };
 
 /// The distribution of a tensor's finite values. A bin is a float's sign, exponent and first six bits, so one pass

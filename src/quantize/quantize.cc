@@ -123,13 +123,15 @@ class Job {
     }
     note_kept(layers_.skipped);
     quantizer_ = mode() == Mode::kDynamic ? dynamic_quantizer(model_, layers_, options_.scheme)
-                 : mode() == Mode::kInt4  ? int4_quantizer(model_, layers_, options_.scheme)
-                                          : static_quantizer(model_, layers_, calibration(effort), options_.scheme);
+                 : mode() == Mode::kInt4
+                     ? int4_quantizer(model_, layers_, options_.scheme)
+                     : static_quantizer(model_, layers_, calibration(effort), options_.scheme, trial_.threads);
   }
 
   Calibration calibration(const Effort& effort) {
     const bool saves = !options_.save_calibration.empty();
-    const CalibrationOptions how{options_.smooths, saves || options_.scheme.form == Form::kPortable, trial_.threads};
+    const CalibrationOptions how{options_.smooths, saves || options_.scheme.form == Form::kPortable, trial_.threads,
+                                 saves || options_.scheme.method != Method::kMinMax};
     Calibration found = options_.calibration.empty()
                             ? calibrate(model_, layers_, samples_, split_.calibration, how, effort)
                             : read_calibration(options_.calibration, model_, layers_);

@@ -47,7 +47,7 @@ class Quantizer {
 };
 
 std::unique_ptr<Quantizer> static_quantizer(const Model& model, const Layers& layers, Calibration calibration,
-                                            const Scheme& scheme);
+                                            const Scheme& scheme, int threads);
 std::unique_ptr<Quantizer> dynamic_quantizer(const Model& model, const Layers& layers, const Scheme& scheme);
 std::unique_ptr<Quantizer> int4_quantizer(const Model& model, const Layers& layers, const Scheme& scheme);
 /// Converts every node but the layers that are not chosen and the nodes `kept`. The interface stays float32.

@@ -7,12 +7,12 @@ namespace strop::quant {
 namespace {
 
 // How much of a channel's range moves to the weights.
-constexpr float kStrengths[] = {0.3F, 0.5F, 0.7F};
-// A channel that was quiet on a few samples may be loud on the next, so none counts as smaller than this share.
-// The second is for extreme outliers, and must be clearly better again.
-constexpr float kQuietest[] = {0.1F, 0.01F};
-// The share of the squared error that may remain. Smoothing brings more channels near the end of the range, where new
-// data is clipped, so it must promise a clear gain.
+constexpr float kStrengths[] = {0.3F, 0.5F, 0.7F, 0.85F, 1};
+// No channel counts as smaller than this share of the largest, so that only those above it are evened out.
+constexpr float kQuietest[] = {0.3F, 0.1F, 0.03F, 0.01F};
+// So many outputs of a layer show what its rounding costs.
+constexpr int64_t kSampledOutputs = 64;
+// The share of the squared error that may remain. The forecast is rough, and smoothing may cost a multiplication.
 constexpr double kWorthwhile = 0.6;
 
 std::vector<float> floored(std::vector<float> magnitudes, float quietest) {
@@ -56,23 +56,24 @@ float largest_product(std::span<const float> a, const float* b) {
 }
 
 /// Proportional to the expected squared error of the readers' outputs, if rounding errors are independent.
-double predicted_error(const std::vector<float>& factors, const Channels& channels, Weights& weights) {
-  Range range;
+double predicted_error(const std::vector<float>& factors, const Channels& channels, std::span<const Range> reach,
+                       Weights& weights) {
+  const Range range = joint_range(reach, factors);
   double gain = 0;
   std::vector<double> power_before(factors.size() + 1);
   for (size_t k = 0; k < factors.size(); ++k) {
     const float s = factors[k];
-    range = {std::min(range.low, channels.ranges[k].low / s), std::max(range.high, channels.ranges[k].high / s)};
     gain += weights.energy[k] * s * s;
-    power_before[k + 1] = power_before[k] + channels.squares[k] / channels.count / s / s;
+    power_before[k + 1] = power_before[k] + channels.powers[k] / s / s;
   }
   double error = std::pow((double{range.high} - range.low) / 255, 2) * gain;
   for (Filters& filters : weights.magnitudes) {
-    for (int64_t output = 0; output < filters.outputs; ++output) {
+    const int64_t skip = filters.groups == 1 ? ceil_div(filters.outputs, kSampledOutputs) : 1;
+    for (int64_t output = 0; output < filters.outputs; output += skip) {
       const int64_t first = filters.first_channel(output);
       const double step = largest_product(filters.row(output).first(filters.depth), &factors[first]) / 127;
-      error +=
-          step * step * static_cast<double>(filters.taps) * (power_before[first + filters.depth] - power_before[first]);
+      error += step * step * static_cast<double>(filters.taps * skip) *
+               (power_before[first + filters.depth] - power_before[first]);
     }
   }
   return error;
@@ -80,43 +81,24 @@ double predicted_error(const std::vector<float>& factors, const Channels& channe
 
 }  // namespace
 
-void Channels::add(const Tensor& tensor, size_t axis) {
-  if (tensor.size() == 0) return;
-  const int64_t inner = dense_strides(tensor.shape())[axis];
-  const std::span<const float> values = tensor.data<float>();
-  for (size_t start = 0, k = 0; start < values.size(); start += inner, k = k + 1 == ranges.size() ? 0 : k + 1) {
-    Range range = ranges[k];
-    double sum = 0, square = 0;
-    for (const float x : values.subspan(start, inner)) {
-      if (!std::isfinite(x)) continue;
-      range = {std::min(range.low, x), std::max(range.high, x)};
-      sum += x;
-      square += double{x} * x;
-    }
-    ranges[k] = range;
-    sums[k] += sum;
-    squares[k] += square;
-  }
-  count += static_cast<double>(values.size()) / static_cast<double>(ranges.size());
-}
-
 std::vector<float> smoothing_factors(const Operand& operand, const Channels& channels,
                                      const std::vector<Layer>& layers) {
-  if (operand.smoothing == Smoothing::kNowhere || channels.count == 0) return {};
+  if (operand.smoothing == Smoothing::kNowhere) return {};
   Weights weights(operand, layers);
   std::vector<float> loudest;
-  for (const Range& range : channels.ranges) loudest.push_back(range.magnitude());
+  const std::vector<Range> reach = channels.reach();
+  for (const Range& range : reach) loudest.push_back(range.magnitude());
 
   std::vector<float> best, factors(loudest.size(), 1);
-  double best_error = predicted_error(factors, channels, weights);
+  double least = predicted_error(factors, channels, channels.ranges, weights) * kWorthwhile;
   for (const float quietest : kQuietest) {
     const std::vector<float> activations = floored(loudest, quietest), largest = floored(weights.largest, quietest);
-    double least = best_error * kWorthwhile;
+
     for (const float strength : kStrengths) {
       for (size_t k = 0; k < factors.size(); ++k)
         factors[k] = std::pow(activations[k], strength) / std::pow(largest[k], 1 - strength);
-      if (const double error = predicted_error(factors, channels, weights); error < least) {
-        least = best_error = error;
+      if (const double error = predicted_error(factors, channels, reach, weights); error < least) {
+        least = error;
         best = factors;
       }
     }

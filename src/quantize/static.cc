@@ -4,6 +4,8 @@
 #include <optional>
 #include <set>
 
+#include "base/limits.h"
+#include "base/thread_pool.h"
 #include "quantize/draft.h"
 #include "quantize/quantizer.h"
 #include "quantize/weights.h"
@@ -12,8 +14,6 @@ namespace strop::quant {
 namespace {
 
 constexpr float kLeastScale = 1e-12F;
-// Smoothing stretches each feature map to what calibration saw of it, and new images often exceed that.
-constexpr float kFeatureHeadroom = 1.3F;
 // Leaves an int32 sum room for the products.
 constexpr double kLargestBiasCode = 1 << 29;
 
@@ -35,6 +35,7 @@ struct Knowledge {
   const Layers& layers;
   Calibration calibration;
   Scheme scheme;
+  int threads;
   std::map<std::string, Grid> grids;
   std::vector<std::optional<ByteWeights>> weights;
 };
@@ -50,6 +51,7 @@ class Writer {
       : known_(known), layers_(known.layers.layers), chosen_(chosen), draft_(model) {}
 
   Model write() {
+    round_weights();
     choose_tensors();
     for (const std::string& name : folded_) fold_into_normalization(name);
     for (size_t i = 0; i < layers_.size(); ++i) {
@@ -162,10 +164,17 @@ class Writer {
     divide_input(node, 2, outputs);
   }
 
-  const ByteWeights& weights_of(size_t index, const Node& node) {
-    std::optional<ByteWeights>& weights = known_.weights[index];
-    if (weights) return *weights;
-    const Layer& layer = layers_[index];
+  void round_weights() {
+    std::vector<size_t> missing;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (chosen_[i] && !known_.weights[i]) missing.push_back(i);
+    }
+    ThreadPool pool(missing.size() > 1 ? known_.threads : 1);
+    pool.run(std::ssize(missing), [&](int64_t i, int) { known_.weights[missing[i]] = rounded(layers_[missing[i]]); });
+  }
+
+  ByteWeights rounded(const Layer& layer) {
+    const Node& node = draft_.node(layer.name);
     const TensorStatistics& statistics = known_.calibration.tensors.at(layer.input);
     Filters filters = layer.filters();
     filters.rescale(statistics.factors, {});
@@ -173,10 +182,10 @@ class Writer {
     for (const double bias : node.input(2) != nullptr ? node.input(2)->fact.value.to_doubles() : std::vector<double>())
       least_scales.push_back(
           static_cast<float>(std::abs(bias) / known_.grids.at(layer.input).scale / kLargestBiasCode));
-    weights = round_to_bytes(std::move(filters), known_.scheme.reduces_range ? 63 : 127, least_scales,
-                             known_.scheme.corrects_bias ? statistics.means : std::span<const float>());
-    weights->codes = layer.in_own_order(weights->codes);
-    return *weights;
+    ByteWeights weights = round_to_bytes(std::move(filters), known_.scheme.reduces_range ? 63 : 127, least_scales,
+                                         known_.scheme.corrects_bias ? statistics.means : std::span<const float>());
+    weights.codes = layer.in_own_order(weights.codes);
+    return weights;
   }
 
   /// A MatMul's bias is the constant of an Add that follows it.
@@ -193,7 +202,7 @@ class Writer {
 
   void quantize_layer(size_t index, Node& node) {
     const Layer& layer = layers_[index];
-    const ByteWeights& weights = weights_of(index, node);
+    const ByteWeights& weights = *known_.weights[index];
     const std::span<const float> divisors = folded_factors(layer.result);
     Tensor scales = float_vector(weights.scales);
     divide_along(scales, 0, divisors);
@@ -229,18 +238,43 @@ class Writer {
   std::map<const Value*, Value*> restored_;
 };
 
+/// A method clips the room that is left for other samples as much as it clips those that were seen.
+Range with_room(Range range, const TensorStatistics& statistics, bool symmetric) {
+  const Range seen = statistics.histogram.range, room = seen.joined(statistics.reach);
+  const auto widened = [](float end, float from, float to) { return from != 0 ? end * (to / from) : to; };
+  if (!symmetric) return {widened(range.low, seen.low, room.low), widened(range.high, seen.high, room.high)};
+  const float end = widened(range.high, seen.magnitude(), room.magnitude());
+  return {-end, end};
+}
+
+/// In `Relu(a + b)`, any `a` below minus the largest `b` gives zero, so its codes need not go lower.
+void trim_rectified_sums(const Model& model, const Calibration& calibration, std::map<std::string, Range>& ranges) {
+  for (const Node& node : model.graph->nodes()) {
+    const Node* reader = node.is("Add") ? only_reader(*node.output()) : nullptr;
+    if (reader == nullptr || !reader->is("Relu")) continue;
+    for (size_t side = 0; side < 2; ++side) {
+      const Value& addend = *node.input(side);
+      const auto own = ranges.find(addend.name), other = ranges.find(node.input(1 - side)->name);
+      if (own != ranges.end() && other != ranges.end() && only_reader(addend) == &node &&
+          calibration.tensors.at(other->first).factors.empty())
+        own->second.low = std::max(own->second.low, -other->second.high);
+    }
+  }
+}
+
 class StaticQuantizer : public Quantizer {
  public:
-  StaticQuantizer(const Model& model, const Layers& layers, Calibration calibration, const Scheme& scheme)
-      : model_(model), known_{layers, std::move(calibration), scheme} {
+  StaticQuantizer(const Model& model, const Layers& layers, Calibration calibration, const Scheme& scheme, int threads)
+      : model_(model), known_{layers, std::move(calibration), scheme, threads > 0 ? threads : available_cores()} {
     const bool symmetric = scheme.form == Form::kTensorRt;
+    std::map<std::string, Range> ranges;
     for (auto& [name, statistics] : known_.calibration.tensors) {
-      Range range = choose_range(statistics.histogram, scheme.method, scheme.percentile, symmetric);
-      if (!statistics.factors.empty() && !layers.operands.at(name).channels_last)
-        range = {range.low * kFeatureHeadroom, range.high * kFeatureHeadroom};
-      known_.grids.try_emplace(name, range, symmetric);
+      const Range chosen = choose_range(statistics.histogram, scheme.method, scheme.percentile, symmetric);
+      ranges[name] = with_room(chosen, statistics, symmetric);
       statistics.histogram = {};
     }
+    trim_rectified_sums(model, known_.calibration, ranges);
+    for (const auto& [name, range] : ranges) known_.grids.try_emplace(name, range, symmetric);
     known_.weights.resize(layers.layers.size());
   }
 
@@ -254,8 +288,8 @@ class StaticQuantizer : public Quantizer {
 }  // namespace
 
 std::unique_ptr<Quantizer> static_quantizer(const Model& model, const Layers& layers, Calibration calibration,
-                                            const Scheme& scheme) {
-  return std::make_unique<StaticQuantizer>(model, layers, std::move(calibration), scheme);
+                                            const Scheme& scheme, int threads) {
+  return std::make_unique<StaticQuantizer>(model, layers, std::move(calibration), scheme, threads);
 }
 
 }  // namespace strop::quant

@@ -142,7 +142,7 @@ class Tuner {
     Calibration calibration = calibrate(model_, layers_, samples_, split_.calibration,
                                         {.observes_results = false, .threads = trial_.threads}, effort);
     report_.calibration_samples = calibration.samples;
-    return static_quantizer(model_, layers_, std::move(calibration), {.form = Form::kStrop});
+    return static_quantizer(model_, layers_, std::move(calibration), {.form = Form::kStrop}, trial_.threads);
   }
 
   const Point& choose(Explorer& explorer) {

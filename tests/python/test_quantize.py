@@ -112,6 +112,28 @@ def product(weights, bias=None):
     return parse(f"g (float[n, {len(weights)}] x) => (float[n, m] y) {{ [layer] y = Gemm(x, w, b) }}", 17, stored)
 
 
+def test_smoothing_does_not_clip_channels_that_calibration_found_quiet():
+    """Each channel has the same scale, and each kind of sample wakes its own. Two channels are always loud."""
+    model = product(normal(0, 256, 16))
+
+    def samples(awake):
+        x = np.abs(normal(1, 64, 256, scale=0.02))
+        x[::4, awake] = np.abs(normal(2, 16, 100))
+        x[:, :2] = 30
+        return x
+
+    seen, unseen = samples(slice(2, 102)), samples(slice(150, 250))
+    smoothed, plain = (quantize(model, seen, smoothing=on, verify=False)["model"] for on in (True, False))
+    assert error_of(smoothed, model, unseen) < error_of(plain, model, unseen)
+
+
+def test_a_rectified_sum_spends_no_codes_on_what_cannot_pass():
+    weights = normal(0, 8, 8, 1, 1)
+    bias = np.float32([-1000, *[0] * 7])
+    text = "g (float[n, 8, 4, 4] x) => (float[n, 8, 4, 4] y) { a = Conv(x, w, b) s = Add(a, x) y = Relu(s) }"
+    assert error_with(parse(text, 17, {"w": weights, "b": bias}), normal(1, 16, 8, 4, 4)) < 0.03
+
+
 def test_bias_correction_cancels_the_mean_error():
     model, x = product(normal(0, 256, 16)), 5 + normal(1, 64, 256, scale=0.1)
     assert error_with(model, x, smoothing=False) < 0.4 * error_with(model, x, smoothing=False, bias_correction=False)
