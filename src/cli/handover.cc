@@ -17,7 +17,7 @@ void hand_over_to_server_program(const std::vector<std::string>& arguments) {
   for (const std::string& argument : arguments) argv.push_back(const_cast<char*>(argument.c_str()));
   argv.push_back(nullptr);
   execv(program.c_str(), argv.data());
-  fail("cannot start '{}': {} (see 'strop doctor')", program, std::strerror(errno));
+  fail("cannot start {}: {}. A build has it if STROP_SERVER is on", program, std::strerror(errno));
 }
 
 std::vector<std::string> own_arguments() {

@@ -1,13 +1,9 @@
-#include <unistd.h>
-
-#include <cerrno>
 #include <cstdlib>
-#include <cstring>
-#include <filesystem>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/handover.h"
 #include "cli/options.h"
 #include "plugins/plugins.h"
 #include "serve/options.h"
@@ -83,10 +79,8 @@ class ServeCommand : public Command {
   ExitStatus run() override {
     options_.plugins = loaded_plugins();
     serve::validate(options_);
-    const std::string program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("strop-serve");
     setenv("STROP_LOG", log_level_name(), 1);
-    execl(program.c_str(), program.c_str(), to_json(options_).c_str(), nullptr);
-    fail("cannot start {}: {}. A build has it if STROP_SERVER is on", program, std::strerror(errno));
+    hand_over_to_server_program({to_json(options_)});
   }
 
  private:

@@ -1,4 +1,5 @@
 // The program that `strop serve` turns into. Its one argument is the options, as JSON.
+// `strop bench --url` turns into it too, with its own arguments.
 
 #include <sys/resource.h>
 
@@ -9,6 +10,8 @@
 #include "base/cancel.h"
 #include "base/text.h"
 #include "plugins/plugins.h"
+#include "serve/client/command.h"
+#include "serve/grpc/front_end.h"
 #include "serve/http/front_end.h"
 #include "serve/server.h"
 
@@ -54,7 +57,7 @@ void serve(const ServerOptions& options) {
   // They listen while the models load, so that the server is live before it is ready.
   std::vector<std::unique_ptr<FrontEnd>> front_ends;
   front_ends.push_back(listen_http(server));
-  if (options.grpc_port >= 0) fail("this build of strop-serve has no gRPC");
+  if (options.grpc_port >= 0) front_ends.push_back(listen_grpc(server));
   for (const auto& front_end : front_ends) say("listening on " + front_end->url());
 
   std::exception_ptr failure;
@@ -84,6 +87,7 @@ void serve(const ServerOptions& options) {
 
 int main(int argc, char** argv) {
   try {
+    if (argc > 1 && std::string_view(argv[1]) == "bench") return strop::serve::run_bench_command(argc, argv);
     if (argc != 2 || argv[1][0] != '{')
       strop::fail("this program is started by 'strop serve' (see 'strop serve --help')");
     strop::serve::serve(strop::serve::server_options_from(argv[1]));
