@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/limits.h"
-#include "base/thread_pool.h"
+#include "quantize/crew.h"
 #include "quantize/smoothing.h"
 #include "session/recipe.h"
 
@@ -76,35 +75,32 @@ Model with_summaries(const Model& model, const std::vector<Watch>& watches, bool
 class Observer {
  public:
   Observer(const Samples& samples, std::vector<Watch>& watches, int threads)
-      : samples_(samples), watches_(watches), pool_(threads > 0 ? threads : available_cores()) {}
+      : samples_(samples), watches_(watches), crew_(threads) {}
 
   /// Gives each watch its equal share of the model's outputs, from several threads. Returns the samples that it ran.
   size_t observe(Model model, std::span<const size_t> indices, std::string_view activity, const Effort& effort,
                  const std::function<void(Watch&, std::span<Tensor>)>& visit) {
     if (indices.empty()) return 0;
     // Ranges need three digits, which 16-bit products give in half the time.
-    const Session session(std::move(model), {.threads = pool_.threads(), .precision = "i16"});
+    const Session session(std::move(model), {.threads = crew_.threads(), .precision = "i16"});
     size_t done = 0;
     for (; done < indices.size() && (done == 0 || !effort.is_spent()); ++done) {
       effort.report(fmt::format("{}: sample {} of {}", activity, done + 1, indices.size()));
       std::vector<Tensor> outputs = samples_.run(session, indices[done]);
       const size_t each = outputs.size() / watches_.size();
-      const auto visit_one = [&](int64_t i, int) { visit(watches_[i], std::span(outputs).subspan(i * each, each)); };
-      // Summaries are not worth waking threads for.
-      if (each == 1) pool_.run(std::ssize(watches_), visit_one);
-      for (int64_t i = 0; each > 1 && i < std::ssize(watches_); ++i) visit_one(i, 0);
+      crew_.run(watches_.size(), [&](size_t i) { visit(watches_[i], std::span(outputs).subspan(i * each, each)); });
     }
     return done;
   }
 
   void for_each(const std::function<void(Watch&)>& visit) {
-    pool_.run(std::ssize(watches_), [&](int64_t i, int) { visit(watches_[i]); });
+    crew_.run(watches_.size(), [&](size_t i) { visit(watches_[i]); });
   }
 
  private:
   const Samples& samples_;
   std::vector<Watch>& watches_;
-  ThreadPool pool_;
+  Crew crew_;
 };
 
 void learn_from_channels(Watch& watch, const Layers& layers, bool smooths) {

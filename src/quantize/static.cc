@@ -4,8 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "base/limits.h"
-#include "base/thread_pool.h"
+#include "quantize/crew.h"
 #include "quantize/draft.h"
 #include "quantize/quantizer.h"
 #include "quantize/weights.h"
@@ -169,8 +168,9 @@ class Writer {
     for (size_t i = 0; i < layers_.size(); ++i) {
       if (chosen_[i] && !known_.weights[i]) missing.push_back(i);
     }
-    ThreadPool pool(missing.size() > 1 ? known_.threads : 1);
-    pool.run(std::ssize(missing), [&](int64_t i, int) { known_.weights[missing[i]] = rounded(layers_[missing[i]]); });
+    Crew(missing.size() > 1 ? known_.threads : 1).run(missing.size(), [&](size_t i) {
+      known_.weights[missing[i]] = rounded(layers_[missing[i]]);
+    });
   }
 
   ByteWeights rounded(const Layer& layer) {
@@ -265,7 +265,7 @@ void trim_rectified_sums(const Model& model, const Calibration& calibration, std
 class StaticQuantizer : public Quantizer {
  public:
   StaticQuantizer(const Model& model, const Layers& layers, Calibration calibration, const Scheme& scheme, int threads)
-      : model_(model), known_{layers, std::move(calibration), scheme, threads > 0 ? threads : available_cores()} {
+      : model_(model), known_{layers, std::move(calibration), scheme, threads} {
     const bool symmetric = scheme.form == Form::kTensorRt;
     std::map<std::string, Range> ranges;
     for (auto& [name, statistics] : known_.calibration.tensors) {
