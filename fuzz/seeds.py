@@ -4,6 +4,7 @@ Models come from ONNX's node tests, which cover every standard operator, and fro
 """
 
 import io
+import json
 import sys
 import warnings
 from collections.abc import Iterator
@@ -125,9 +126,25 @@ def tensor_files() -> Seeds:
         yield f"{progressive}.jpg", saved(image.convert("RGB").save, "JPEG", progressive=progressive)
 
 
+def http_bodies() -> Seeds:
+    numbers = ("UINT8", "INT16", "INT64", "UINT64", "FP16", "BF16", "FP32", "FP64")
+    values: dict[str, Any] = {"BOOL": [True, False], "BYTES": ["", "é"], **dict.fromkeys(numbers, (0, 1e2))}
+    for datatype, data in values.items():
+        tensor = {"name": "x", "shape": [1, 2], "datatype": datatype}
+        rest = {
+            "id": "a",
+            "outputs": [{"name": "y", "parameters": {"binary_data": True}}],
+            "parameters": {"timeout": 1},
+        }
+        yield f"{datatype}.json", json.dumps({"inputs": [{**tensor, "data": [data]}], **rest}).encode()
+        raw = {**tensor, "parameters": {"binary_data_size": 8}}
+        yield f"{datatype}.raw", json.dumps({"inputs": [raw]}).encode() + bytes(9)
+
+
 def main() -> None:
     models = [*node_tests(), *own_graphs(), *storage_models()]
-    for target, seeds in {"model_file": models, "run_model": models, "tensor_file": list(tensor_files())}.items():
+    others = {"tensor_file": list(tensor_files()), "http_body": list(http_bodies())}
+    for target, seeds in {"model_file": models, "run_model": models, **others}.items():
         folder = Path(sys.argv[1], target)
         folder.mkdir(parents=True, exist_ok=True)
         for name, contents in seeds:

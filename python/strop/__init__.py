@@ -7,6 +7,7 @@ from strop._installation import doctor, prefix
 from strop._measure import inspect, peak_flops, profile, run, write_html
 from strop._optimize import CheckFailed, list_rules, optimize, verify
 from strop._plugins import TensorType, check_worker, load_plugin, register_operator
+from strop._serve import Server, serve
 from strop._session import Session
 from strop._targets import list_targets, split, targets
 from strop._tune import BudgetNotMet, quantize, tune
@@ -18,6 +19,7 @@ __all__ = [
     "Error",
     "Port",
     "Recorder",
+    "Server",
     "Session",
     "TensorType",
     "__version__",
@@ -36,6 +38,7 @@ __all__ = [
     "quantize",
     "register_operator",
     "run",
+    "serve",
     "set_log_level",
     "split",
     "targets",

@@ -42,18 +42,33 @@ void refuse_field(bool present, std::string_view field) {
   if (present) fail("{} is not supported, and answers would differ without it", field);
 }
 
-std::vector<TensorMetadata> read_ports(const protobuf::RepeatedPtrField<config::Port>& ports, bool batched) {
-  std::vector<TensorMetadata> list;
+/// The number of free sizes, and the product of the others.
+std::pair<int64_t, int64_t> extent_of(Shape shape) {
+  const auto free = static_cast<int64_t>(std::erase(shape, -1));
+  return {free, checked_element_count(shape)};
+}
+
+std::vector<ConfiguredTensor> read_ports(const protobuf::RepeatedPtrField<config::Port>& ports, bool batched) {
+  const auto whole_shape = [&](const protobuf::RepeatedField<int64_t>& dims) {
+    Shape shape(dims.begin(), dims.end());
+    if (batched) shape.insert(shape.begin(), -1);
+    return shape;
+  };
+  std::vector<ConfiguredTensor> list;
   for (const config::Port& port : ports) {
-    refuse_field(port.has_reshape(), fmt::format("reshape, in '{}',", port.name()));
     refuse_field(port.is_shape_tensor(), "is_shape_tensor");
     refuse_field(port.allow_ragged_batch(), "allow_ragged_batch");
-    TensorMetadata tensor = {port.name(), DType::kUndefined, {port.dims().begin(), port.dims().end()}};
+    ConfiguredTensor tensor = {port.name()};
     if (port.data_type() != config::TYPE_INVALID) {
       const std::string name = config::DataType_Name(port.data_type()).substr(std::size("TYPE_") - 1);
       tensor.dtype = datatype_named(name == "STRING" ? "BYTES" : name);
     }
-    if (batched && !tensor.shape.empty()) tensor.shape.insert(tensor.shape.begin(), -1);
+    if (port.dims_size() > 0) tensor.shape = whole_shape(port.dims());
+    if (port.has_reshape()) {
+      tensor.model_shape = whole_shape(port.reshape().shape());
+      if (port.dims_size() == 0 || extent_of(tensor.shape) != extent_of(*tensor.model_shape))
+        fail("the dims of '{}' and its reshape must hold the same elements", port.name());
+    }
     list.push_back(std::move(tensor));
   }
   return list;
@@ -133,6 +148,7 @@ ModelConfig read_config(const std::string& path, const std::string& model_name) 
       if (field->message_type() == config::Skipped::descriptor()) complaints.ignore(field->name());
     }
     if (model.dynamic_batching().priority_queue_policy_size() > 0) complaints.ignore("priority_queue_policy");
+    if (model.dynamic_batching().preferred_batch_size_size() > 0) complaints.ignore("preferred_batch_size");
     if (!complaints.ignored.empty())
       log(LogLevel::kWarning, "{}: these have no effect: {}", path,
           fmt::format("{}", fmt::join(complaints.ignored, ", ")));

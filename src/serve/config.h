@@ -8,6 +8,16 @@
 
 namespace strop::serve {
 
+/// Its shapes are whole, with -1 for a free size.
+struct ConfiguredTensor {
+  std::string name;
+  /// Undefined, and empty, if the file leaves them out.
+  DType dtype = DType::kUndefined;
+  Shape shape;
+  /// From `reshape`, where the model sees another shape than clients do. It has the same free sizes, in order.
+  std::optional<Shape> model_shape;
+};
+
 /// What a `config.pbtxt` says. The defaults stand for a model without one.
 struct ModelConfig {
   std::string file_name = "model.onnx";
@@ -16,8 +26,7 @@ struct ModelConfig {
   /// 0 leaves the server's limit.
   int queue_length = 0;
   double queue_seconds = 0;
-  /// With whole shapes. A type may be undefined, and a shape empty, if the file leaves them out.
-  std::vector<TensorMetadata> inputs, outputs;
+  std::vector<ConfiguredTensor> inputs, outputs;
   /// How many of the highest versions to load, unless `versions` names them.
   size_t latest_versions = 1;
   std::vector<int64_t> versions;

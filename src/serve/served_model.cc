@@ -41,7 +41,7 @@ bool fits(const Shape& a, const Shape& b) {
 
 /// The ports as the model declares them, with the sizes that the configuration fixes.
 std::vector<TensorMetadata> describe_ports(const std::vector<Port>& ports,
-                                           const std::vector<TensorMetadata>& configured, std::string_view kind) {
+                                           const std::vector<ConfiguredTensor>& configured, std::string_view kind) {
   std::vector<TensorMetadata> tensors;
   for (const Port& port : ports) {
     const Fact& fact = port.declared;
@@ -51,7 +51,7 @@ std::vector<TensorMetadata> describe_ports(const std::vector<Port>& ports,
     for (const Dim& dim : fact.shape.value_or(unknown_dims(1))) shape.push_back(dim.is_constant() ? dim.value() : -1);
     tensors.push_back({port.name, fact.dtype, std::move(shape), port.is_optional || port.default_value});
   }
-  for (const TensorMetadata& given : configured) {
+  for (const ConfiguredTensor& given : configured) {
     const size_t i = position_of(tensors, given.name, kind);
     TensorMetadata& tensor = tensors[i];
     if (given.dtype != DType::kUndefined && given.dtype != tensor.dtype) {
@@ -59,14 +59,31 @@ std::vector<TensorMetadata> describe_ports(const std::vector<Port>& ports,
            datatype_name(tensor.dtype));
     }
     if (given.shape.empty()) continue;
-    if (!ports[i].declared.shape) tensor.shape = given.shape;
-    if (!fits(given.shape, tensor.shape)) {
+    const Shape& seen = given.model_shape ? *given.model_shape : given.shape;
+    if (ports[i].declared.shape && !fits(seen, tensor.shape)) {
       fail("{} '{}' is {} by the dims and max_batch_size of config.pbtxt, but {} in the model", kind, given.name,
-           to_string(given.shape), to_string(tensor.shape));
+           to_string(seen), to_string(tensor.shape));
     }
+    if (given.model_shape || !ports[i].declared.shape) tensor.shape = given.shape;
     std::ranges::transform(tensor.shape, given.shape, tensor.shape.begin(), std::ranges::max);
   }
   return tensors;
+}
+
+/// Gives `tensor`, whose shape fits `from`, the shape `to`. Free sizes carry over in order.
+Tensor reshape(const Tensor& tensor, const Shape& from, Shape to) {
+  if (!fits(tensor.shape(), from)) fail("{} does not fit the reshape of config.pbtxt", describe(tensor));
+  auto free = to.begin();
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (from[axis] == -1) *(free = std::find(free, to.end(), -1)) = tensor.shape()[axis];
+  }
+  return tensor.reshaped(std::move(to));
+}
+
+const ConfiguredTensor* find_reshape(const std::vector<ConfiguredTensor>& configured, const std::string& name) {
+  const auto found =
+      std::ranges::find_if(configured, [&](const auto& each) { return each.model_shape && each.name == name; });
+  return found != configured.end() ? &*found : nullptr;
 }
 
 /// Files may leave out what an output is, and inference can tell.
@@ -96,7 +113,8 @@ ServedModel::ServedModel(const ModelFile& file, const ServerOptions& options, st
 
 ServedModel::ServedModel(const ModelFile& file, const ServerOptions& options, std::shared_ptr<Counters> counters,
                          const Model& model)
-    : engine_(engine_options(file, options.engine, model)),
+    : config_(file.config),
+      engine_(engine_options(file, options.engine, model)),
       session_(model.clone(), engine_),
       version_(std::to_string(file.version)),
       predictable_(shapes_settle_work(model)),
@@ -105,17 +123,16 @@ ServedModel::ServedModel(const ModelFile& file, const ServerOptions& options, st
   description_.inputs = describe_ports(session_.inputs(), file.config.inputs, "input");
   description_.outputs = describe_ports(output_ports(model), file.config.outputs, "output");
   description_.parameters = {{"device", engine_.device}, {"precision", describe_precisions(engine_)}};
-  choose_policy(file, options, model);
+  choose_policy(options, model);
 }
 
-void ServedModel::choose_policy(const ModelFile& file, const ServerOptions& options, const Model& model) {
-  const ModelConfig& config = file.config;
+void ServedModel::choose_policy(const ServerOptions& options, const Model& model) {
   const Limits& limits = options.limits;
-  policy_.length = config.queue_length > 0 ? std::min(config.queue_length, limits.queue_length) : limits.queue_length;
-  policy_.timeout = duration_of(config.queue_seconds > 0 ? std::min(config.queue_seconds, limits.queue_seconds)
-                                                         : limits.queue_seconds);
+  policy_.length = config_.queue_length > 0 ? std::min(config_.queue_length, limits.queue_length) : limits.queue_length;
+  policy_.timeout = duration_of(config_.queue_seconds > 0 ? std::min(config_.queue_seconds, limits.queue_seconds)
+                                                          : limits.queue_seconds);
 
-  const int max_batch = options.max_batch > 0 ? options.max_batch : config.max_batch_size.value_or(kDefaultMaxBatch);
+  const int max_batch = options.max_batch > 0 ? options.max_batch : config_.max_batch_size.value_or(kDefaultMaxBatch);
   std::string obstacle =
       max_batch <= 1 ? fmt::format("the largest batch is set to {}", max_batch) : find_row_coupling(model);
   // Narrow types round differently from one kernel to the next.
@@ -124,9 +141,9 @@ void ServedModel::choose_policy(const ModelFile& file, const ServerOptions& opti
     description_.parameters["batching"] = "off: " + obstacle;
     return;
   }
-  const double max_wait = options.max_wait_seconds >= 0 ? options.max_wait_seconds : config.max_wait_seconds;
+  const double max_wait = options.max_wait_seconds >= 0 ? options.max_wait_seconds : config_.max_wait_seconds;
   policy_.max_batch = description_.max_batch_size = max_batch;
-  policy_.automatic = options.max_batch == 0 && !config.max_batch_size && max_wait == 0;
+  policy_.automatic = options.max_batch == 0 && !config_.max_batch_size && max_wait == 0;
   // A request that is held back must not time out for it.
   policy_.max_wait = std::min(duration_of(max_wait), policy_.timeout / 2);
   description_.max_queue_delay_microseconds = std::chrono::round<std::chrono::microseconds>(policy_.max_wait).count();
@@ -151,7 +168,8 @@ Job ServedModel::accept(InferRequest request, Clock::time_point arrival) const {
     size_t bytes = size_of(tensor.dtype());
     for (const int64_t size : tensor.shape()) bytes *= std::max<int64_t>(size, 1);
     job.bytes += bytes;
-    job.inputs[i] = std::move(tensor);
+    const ConfiguredTensor* change = find_reshape(config_.inputs, name);
+    job.inputs[i] = change != nullptr ? reshape(tensor, change->shape, *change->model_shape) : std::move(tensor);
   }
   for (size_t i = 0; i < job.inputs.size(); ++i) {
     if (!job.inputs[i] && !description_.inputs[i].optional) fail("input '{}' is missing", description_.inputs[i].name);
@@ -211,8 +229,11 @@ std::vector<InferResponse> ServedModel::run_merged(std::span<const Job> jobs) co
     InferResponse& response = responses.emplace_back(InferResponse{.model = description_.name, .version = version_});
     for (const size_t i : job.outputs) {
       // A copy, so that one slow client does not hold the whole batch's memory.
-      response.outputs.push_back(
-          {description_.outputs[i].name, merged ? slice_rows(outputs[i], rows, job.rows).clone() : outputs[i]});
+      NamedTensor output = {description_.outputs[i].name,
+                            merged ? slice_rows(outputs[i], rows, job.rows).clone() : outputs[i]};
+      if (const ConfiguredTensor* change = find_reshape(config_.outputs, output.name))
+        output.tensor = reshape(output.tensor, *change->model_shape, change->shape);
+      response.outputs.push_back(std::move(output));
     }
     rows += job.rows;
     arrivals.push_back(job.arrival);

@@ -72,10 +72,11 @@ class ServedModel {
  private:
   ServedModel(const ModelFile& file, const ServerOptions& options, std::shared_ptr<Counters> counters,
               const Model& model);
-  void choose_policy(const ModelFile& file, const ServerOptions& options, const Model& model);
+  void choose_policy(const ServerOptions& options, const Model& model);
   bool is_mergeable(const Job& job) const;
   std::vector<InferResponse> run_merged(std::span<const Job> jobs) const;
 
+  ModelConfig config_;
   SessionOptions engine_;
   Session session_;
   std::string version_;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -25,7 +26,7 @@ bool draws_random_numbers(const Node& node) {
          });
 }
 
-/// With every operator spelled out and inferred, and the inputs' defaults as constants.
+/// With its functions inlined, and the inputs' defaults as constants.
 Model expanded(const Model& source) {
   Model model = source.clone();
   Graph& graph = *model.graph;
@@ -88,6 +89,10 @@ class Analysis {
   }
 
   Flow flow_of(const Value* value) const {
+    if (value != nullptr && value->is_constant() && value->fact.dtype == DType::kI64 && value->fact.value.size() > 0) {
+      const auto [least, most] = std::ranges::minmax(value->fact.value.to_ints());
+      if (least >= 0 && most < std::numeric_limits<int32_t>::max()) return {.bound = most + 1};
+    }
     const auto found = flows_.find(value);
     return found != flows_.end() ? found->second : Flow();
   }

@@ -140,6 +140,16 @@ class Rules {
     return found - result().dims().begin();
   }
 
+  /// Input `i` lists sizes for the output's last axes. Only the rows' axis may get one that depends on their number.
+  Flow sized_by(size_t i, Flow out) const {
+    const Dims sizes = kind(i) == Kind::kSizes ? fact(i).elements() : Dims();
+    for (size_t k = 0; k < sizes.size(); ++k) {
+      require(!depends_on_row_count(sizes[k]) || k + result().rank() == out.axis + sizes.size(),
+              "does not keep the rows on one axis");
+    }
+    return out;
+  }
+
   /// The elements keep their order, so the distance from one row to the next stays.
   Flow reshape() const {
     require(!shared(0) && kind(0) != Kind::kSizes, "gives a constant a shape that depends on the number of rows");
@@ -213,7 +223,7 @@ class Rules {
     if (kind(0) == Kind::kRows && kind(1) == Kind::kOffsets) {
       const Dim& length = in_[0].inner;
       require(in_[0].axis == axis && fact(0).dims()[axis] == length * row_count() && in_[1].step == length &&
-              (in_[1].bound == length || in_[1].bound == Dim(1)));
+              (in_[1].bound == Dim(1) || (length - in_[1].bound.value_or(length + 1)).lower_bound() >= 0));
       return moved(1, axis + in_[1].axis);
     }
     allow({0, 1});
@@ -260,29 +270,6 @@ class Rules {
     return out;
   }
 
-  /// The rows' letter must reach the output, and name nothing else.
-  Flow einsum() const {
-    std::string equation = node_.attributes.text("equation", "");
-    std::erase(equation, ' ');
-    const size_t arrow = equation.find("->");
-    require(arrow != std::string::npos && equation.find('.') == std::string::npos, "has an implicit equation");
-    std::vector<std::string> terms(1);
-    for (const char letter : equation.substr(0, arrow)) {
-      if (letter == ',') terms.emplace_back();
-      if (letter != ',') terms.back() += letter;
-    }
-    size_t first = 0;
-    while (shared(first)) ++first;
-    for (size_t i = 0; i < in_.size(); ++i) check_operand(i, true);
-    const char letter = terms.at(first).at(in_[first].axis);
-    Flow out = moved(first, equation.substr(arrow + 2).find(letter));
-    for (size_t i = 0; i < in_.size(); ++i) {
-      require(std::ranges::count(terms.at(i), letter) == (shared(i) ? 0 : 1));
-      if (!shared(i)) require(terms[i].at(in_[i].axis) == letter && moved(i, out.axis).inner == out.inner);
-    }
-    return out;
-  }
-
   Flow resize() const {
     allow({0}, {3});
     const std::string mode = node_.attributes.text("coordinate_transformation_mode", "half_pixel");
@@ -320,8 +307,9 @@ class Rules {
 
   Flow flow() const {
     const Attributes& attributes = node_.attributes;
-    if (node_.as<Reshaping>() != nullptr) return reshape();
-    if (is({"Expand", "ConstantOfShape"}) || (is({"Tile"}) && in_.size() == 2)) return repeat();
+    if (node_.as<Reshaping>() != nullptr) return sized_by(1, reshape());
+    if (is({"Expand", "Tile"}) && in_.size() == 2) return sized_by(1, repeat());
+    if (is({"ConstantOfShape"})) return sized_by(0, repeat());
     if (is({"Range"})) return range();
     if (is({"Cast"}) && kind(0) == Kind::kOffsets && result().dtype == DType::kI64) return in_[0];
     if (is({"Add", "Mul"}) && (kind(0) == Kind::kOffsets || kind(1) == Kind::kOffsets))
@@ -380,8 +368,7 @@ class Rules {
       require(out.axis + 2 < result().rank());
       return out;
     }
-    if (is({"Einsum"})) return einsum();
-    if (is({"Resize", "Upsample"})) return resize();
+    if (is({"Resize", "Upsample"})) return sized_by(3, resize());
     if (const auto* op = node_.as<LinearQuantization>()) {
       allow({0});
       require(op->block_size == 0 || fact(1).size() == 1, "has scales by blocks");
