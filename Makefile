@@ -4,6 +4,7 @@ CACHE := $(abspath $(or $(STROP_CACHE),$(HOME)/.cache/strop))
 VENV := $(CACHE)/venv
 BENCH_VENV := $(CACHE)/bench-venv
 RKNN_VENV := $(CACHE)/rknn-venv
+RAY_VENV := $(CACHE)/ray-venv
 BENCH_PYTHON := PYTHONPATH="$(CURDIR)/build/python" $(BENCH_VENV)/bin/python
 JOBS := $(shell nproc)
 
@@ -17,7 +18,7 @@ CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src include examples python tests fuzz bench -name '*.cc' -o -name '*.h' -o -name '*.c' -o -name '*.[ch]pp')
 
 .PHONY: help wheel bench-api bench-quantize demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
-	check-arm check-old-x86 check-reports check-rknn bench-profiling bench-black-box bench-clients build configure configure-asan packages venv bench-venv
+	check-arm check-old-x86 check-reports check-rknn check-ray bench-profiling bench-black-box bench-clients build configure configure-asan packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
 
@@ -73,7 +74,7 @@ bench-clients: build bench-venv ## Time programs written for ONNX Runtime, on it
 fuzz: configure-asan venv ## Fuzz the parsers and the engine
 	PYTHON=$(VENV)/bin/python fuzz/run
 
-check-all: test check-asan check-tsan check-arm check-old-x86 check-models check-reports check-install ## Run the tests and every slow check
+check-all: test check-asan check-tsan check-arm check-old-x86 check-models check-ray check-reports check-install ## Run the tests and every slow check
 
 # One build serves the sanitized tests and the fuzzers.
 configure-asan: packages
@@ -122,6 +123,10 @@ check-rknn: build bench-venv ## Check the rk3588 target against Rockchip's compi
 	$(RKNN_VENV)/bin/pip install -q --no-deps -r bench/requirements-rknn.txt
 	echo $(BENCH_VENV)/lib/*/site-packages > "$$(echo $(RKNN_VENV)/lib/*/site-packages)/torch.pth"
 	STROP_RKNN_PYTHON=$(RKNN_VENV)/bin/python $(BENCH_PYTHON) -m pytest tests/models/test_rk3588.py
+
+check-ray: build ## Score a table on a local Ray cluster, and kill a worker midway
+	$(call install_requirements,$(RAY_VENV),examples/ray/requirements.txt)
+	PYTHONPATH="$(CURDIR)/build/python" $(RAY_VENV)/bin/python -m pytest tests/ray
 
 check-reports: build ## Open the HTML reports in Chromium
 	@tools/apt-install chromium fonts-wqy-microhei
