@@ -1,6 +1,7 @@
 """Times real clients, unchanged, on ONNX Runtime and under `python -m strop.onnxruntime`, and the cost of one call."""
 
 import argparse
+import compileall
 import functools
 import json
 import shutil
@@ -160,6 +161,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="fresh processes for each engine and client")
     parser.add_argument("--write", action="store_true", help="put the table in docs/onnxruntime.md")
     arguments = parser.parse_args()
+    compileall.compile_dir(Path(strop.__file__).parent, quiet=1)  # As pip has done for the other packages.
     rows = [["Client", "Figure", "ONNX Runtime", "Strop", "Times as fast", "Quartiles", "Error"]]
     with tempfile.TemporaryDirectory() as folder:
         prepare(Path(folder))

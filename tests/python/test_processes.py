@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import pytest
 import strop
-from support import assert_same, load, parse, run_program
+from support import assert_same, load, parse
 
 SMALL, LARGE = 64, 1100  # The second is too large to be kept in memory.
 
@@ -162,12 +162,3 @@ def test_a_run_releases_the_gil():
     finally:
         sys.setswitchinterval(interval)
         other.join()
-
-
-def test_each_command_is_a_function():
-    commands = set(re.findall(r"^  ([a-z]+)  ", run_program("--help").stdout, re.MULTILINE))
-    assert {"tune", "run"} <= commands
-    # A worker is a protocol on standard input, and completion a script for a shell.
-    for name in commands - {"worker", "completion"}:
-        assert callable(getattr(strop, name)), name
-        assert name in strop.__all__

@@ -65,6 +65,13 @@ def adapted(name: str, value: Any, element_type: int) -> Any:
     return value
 
 
+def inferred_outputs(model: str | bytes, shapes: dict[str, Sequence[int | None]], count: int) -> list[_core._Operand]:
+    try:
+        return _core.infer_outputs(model, shapes)
+    except strop.Error:  # One name may stand for sizes that differ, which a session allows. It reports any real fault.
+        return [(0, None, False)] * count
+
+
 class InferenceSession:
     """ONNX Runtime's class of this name, on Strop's engine."""
 
@@ -142,7 +149,7 @@ class InferenceSession:
         for index, (name, declared, _) in enumerate(outputs):
             found = sizes(declared)
             if (declared is None or declared[0] == "tensor") and (found is None or None in found):
-                inferred = inferred or _core.infer_outputs(model, fixed)
+                inferred = inferred or inferred_outputs(model, fixed, len(outputs))
                 element_type, more, _ = inferred[index]
                 declared = declared or ("tensor", element_type, None)
                 if found is None:

@@ -35,7 +35,7 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> NDArray[A
     if not address:
         raise RuntimeError("the address of a buffer cannot be null")
     memory = (ctypes.c_char * (math.prod(sizes) * dtype.itemsize)).from_address(int(address))
-    return np.frombuffer(memory, dtype).reshape(sizes)
+    return np.frombuffer(memoryview(memory), dtype).reshape(sizes)
 
 
 class Capsule:

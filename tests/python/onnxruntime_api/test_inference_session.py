@@ -81,6 +81,12 @@ def test_an_output_added_by_name_alone_is_inferred(ort):
     assert described(start(ort, model).get_outputs())[1] == ("b", "tensor(float)", ["n", 2])
 
 
+def test_one_name_may_stand_for_sizes_that_differ(ort):
+    text = "g (float[n] a, float[n] b) => (float[] y) { c = Concat<axis = 0>(a, one)  y = MatMul(c, b) }"
+    session = start(ort, model_of(text, {"one": np.ones(1, np.float32)}))
+    assert session.run(None, {"a": [2], "b": [3, 4]})[0] == 10
+
+
 def test_metadata(ort):
     model = model_of(PAIR)
     model.producer_name, model.domain, model.model_version, model.doc_string = "maker", "org.example", 7, "About"
