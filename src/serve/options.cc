@@ -17,6 +17,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ServerOptions, path, host, port, grpc_port, e
 
 void validate(const ServerOptions& options) {
   constexpr int kMaxPort = 65535;
+  constexpr int kMaxThreads = 1024;
   constexpr double kMaxSeconds = 1e6;
   for (const std::string& path :
        {options.path, options.recipe, options.token_file, options.tls_certificate, options.tls_key}) {
@@ -26,6 +27,7 @@ void validate(const ServerOptions& options) {
   }
   if (options.path.empty()) fail("the path of the model is empty");
   if (options.host.empty()) fail("--host is empty: 0.0.0.0 stands for every interface");
+  if (options.engine.threads > kMaxThreads) fail("--threads is at most {}", kMaxThreads);
   if (options.port > kMaxPort || options.grpc_port > kMaxPort) fail("a port is at most {}", kMaxPort);
   if (options.port != 0 && options.port == options.grpc_port) fail("--port and --grpc-port must differ");
   if (options.tls_certificate.empty() != options.tls_key.empty()) fail("--tls-cert and --tls-key go together");

@@ -68,9 +68,7 @@ void Scheduler::submit(const std::shared_ptr<Lane>& lane, Job job) {
   if (job.bytes < lane->quick_bytes_ && lane->waiting_.empty() && !is_held) {
     std::vector<Job> batch;
     batch.push_back(std::move(job));
-    run(lock, lane, std::move(batch));
-    if (!lanes_.empty()) work_.notify_one();
-    return;
+    return run(lock, lane, std::move(batch));
   }
   if (job.deadline < next_expiry_) {
     next_expiry_ = job.deadline;
@@ -170,6 +168,8 @@ void Scheduler::run(Lock& lock, std::shared_ptr<Lane> lane, std::vector<Job> bat
     if (time > kQuickRun) lane->quick_bytes_ = std::min(lane->quick_bytes_, bytes / 2);
     if (time <= kQuickRun && lane->model().is_predictable()) lane->quick_bytes_ = std::max(lane->quick_bytes_, bytes);
   }
+  // The callbacks may take a while, as when they write JSON.
+  if (!lanes_.empty()) work_.notify_one();
   lock.unlock();
   for (size_t i = 0; i < batch.size(); ++i) answer(batch[i], std::move(responses[i]));
   batch.clear();

@@ -5,8 +5,7 @@
 
 #include "base/limits.h"
 #include "io/onnx.h"
-#include "ops/infer.h"
-#include "rewrite/functions.h"
+#include "rewrite/prepare.h"
 #include "serve/rows/rows.h"
 #include "session/recipe.h"
 
@@ -14,6 +13,8 @@ namespace strop::serve {
 namespace {
 
 constexpr int kDefaultMaxBatch = 16;
+// The bytes that an empty input would have if each of its zeros were a one.
+constexpr size_t kMostForEmpty = 1 << 20;
 
 SessionOptions engine_options(const ModelFile& file, const SessionOptions& chosen, const Model& model) {
   SessionOptions options = {.threads = chosen.threads > 0 ? chosen.threads : available_cores()};
@@ -89,8 +90,7 @@ const ConfiguredTensor* find_reshape(const std::vector<ConfiguredTensor>& config
 /// Files may leave out what an output is, and inference can tell.
 std::vector<Port> output_ports(const Model& source) {
   Model model = source.clone();
-  inline_functions(model, Consumer::kEngine);
-  infer(*model.graph);
+  prepare_for_engine(model, false);
   std::vector<Port> ports = model.graph->output_ports;
   for (size_t i = 0; i < ports.size(); ++i) {
     const Fact& inferred = model.graph->outputs()[i]->fact;
@@ -167,6 +167,8 @@ Job ServedModel::accept(InferRequest request, Clock::time_point arrival) const {
     // An empty tensor may have any other sizes, and they can decide the outputs'.
     size_t bytes = size_of(tensor.dtype());
     for (const int64_t size : tensor.shape()) bytes *= std::max<int64_t>(size, 1);
+    if (tensor.size() == 0 && bytes > kMostForEmpty)
+      fail("input '{}' is empty, but its other sizes, {}, are too large", name, to_string(tensor.shape()));
     job.bytes += bytes;
     const ConfiguredTensor* change = find_reshape(config_.inputs, name);
     job.inputs[i] = change != nullptr ? reshape(tensor, change->shape, *change->model_shape) : std::move(tensor);

@@ -161,7 +161,7 @@ def test_random_graphs_that_are_merged_have_independent_rows(tmp_path):
     x = random.standard_normal((4, 4, 4), np.float32)  # With 4 rows, no size tells which axis is which.
     models = {}
     for number in range(400):
-        names = ["x", "a", "b", "c"][: random.integers(2, 5)] + ["y"]
+        names = [*"xabc"[: random.integers(2, 5)], "y"]
         steps = [random_step(random, names[i - 1], names[random.integers(i)], names[i]) for i in range(1, len(names))]
         models[f"m{number}"] = model_of(" ".join(steps))
         add_model(tmp_path, f"m{number}", models[f"m{number}"])

@@ -182,6 +182,7 @@ def test_spellings_of_one_request(served, body):
         (one_input(shape="[-1, 2]"), "negative"),
         (one_input(shape="[1000000000000, 1000]"), "fewer than"),
         (one_input(shape=str([2**40] * 3)), "input 'x'"),
+        (one_input("[]", "[1000000000, 0]"), "too large"),
         (one_input(shape=str([1] * 40)), "at most 32"),
         (one_input(shape="[4]"), "the model takes INT8 [-1, -1]"),
         (one_input(datatype="INT32"), "the model takes INT8"),

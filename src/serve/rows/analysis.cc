@@ -7,6 +7,7 @@
 #include "ops/infer.h"
 #include "ops/movement.h"
 #include "rewrite/functions.h"
+#include "rewrite/prepare.h"
 #include "rewrite/simplify.h"
 #include "serve/rows/flow.h"
 #include "serve/rows/rows.h"
@@ -195,11 +196,10 @@ std::string find_row_coupling(const Model& model) {
 
 bool shapes_settle_work(const Model& source) {
   Model model = source.clone();
-  inline_functions(model, Consumer::kEngine);
-  infer(*model.graph);
+  prepare_for_engine(model, false);
   std::unordered_set<const Value*> from_data(model.graph->inputs().begin(), model.graph->inputs().end());
   for (const Node& node : model.graph->nodes()) {
-    if (!node.op || node.op->data_dependent || !node.subgraphs().empty()) return false;
+    if (node.op->data_dependent || !node.subgraphs().empty()) return false;
     for (size_t i = 0; i < node.inputs().size() && !node.op->reads_only_shapes; ++i) {
       if (node.input(i) == nullptr || !from_data.contains(node.input(i))) continue;
       if (i < 32 && (node.op->sizing_inputs >> i & 1) != 0) return false;
