@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import urllib.request
+from collections.abc import Iterable
 from importlib.metadata import distributions, files
 from pathlib import Path
 
@@ -35,12 +36,21 @@ def try_program(model: str) -> None:
     assert Path(json.loads(call(PROGRAM, "doctor", "--json", "-"))["python"]).parent.samefile(PROGRAM.parent)
 
 
+def address_in(lines: Iterable[str]) -> str:
+    said = ""
+    for line in lines:
+        if found := re.search(r"http://127\.0\.0\.1:\d+", line):
+            return found[0]
+        said += line
+    raise AssertionError(f"the server ended without listening:\n{said}")
+
+
 def try_server(model: str) -> None:
     arguments: list[str | Path] = [PROGRAM, "serve", model, "--port", "0", "--grpc-port", "0"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         try:
             assert server.stdout
-            url = next(found[0] for line in server.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+            url = address_in(server.stdout)
             body = json.dumps({"inputs": [{"name": "x", "datatype": "FP32", "shape": [2], "data": [-1, 2]}]})
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with direct.open(f"{url}/v2/models/{Path(model).stem}/infer", body.encode(), timeout=60) as answer:
