@@ -36,13 +36,13 @@ def try_program(model: str) -> None:
     assert Path(json.loads(call(PROGRAM, "doctor", "--json", "-"))["python"]).parent.samefile(PROGRAM.parent)
 
 
-def address_in(lines: Iterable[str]) -> str:
+def address_once_ready(lines: Iterable[str]) -> str:
     said = ""
     for line in lines:
-        if found := re.search(r"http://127\.0\.0\.1:\d+", line):
-            return found[0]
         said += line
-    raise AssertionError(f"the server ended without listening:\n{said}")
+        if line == "ready\n" and (found := re.search(r"http://127\.0\.0\.1:\d+", said)):
+            return found[0]
+    raise AssertionError(f"the server ended before it was ready:\n{said}")
 
 
 def try_server(model: str) -> None:
@@ -50,7 +50,7 @@ def try_server(model: str) -> None:
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         try:
             assert server.stdout
-            url = address_in(server.stdout)
+            url = address_once_ready(server.stdout)
             body = json.dumps({"inputs": [{"name": "x", "datatype": "FP32", "shape": [2], "data": [-1, 2]}]})
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with direct.open(f"{url}/v2/models/{Path(model).stem}/infer", body.encode(), timeout=60) as answer:
