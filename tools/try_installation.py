@@ -25,8 +25,19 @@ def call(*arguments: str | Path) -> str:
 
 def try_package(model: str) -> None:
     assert {found.name for found in distributions()} - {"pip", "setuptools"} == {"strop", "numpy"}
+    sources = call("git", "-C", ROOT / "python/strop", "ls-files").splitlines()
+    assert not (lost := [name for name in sources if not (strop.prefix() / name).exists()]), lost
     assert strop.Session(model).run({"x": np.array([-1, 2], np.float32)})["y"].tolist() == [0, 2]
     assert call(sys.executable, "-m", "strop", "--version") == f"strop {strop.__version__}\n"
+
+
+def try_stand_in(model: str) -> None:
+    Path("app.py").write_text(
+        "import importlib.metadata, sys, onnxruntime\n"
+        "assert importlib.metadata.version('onnxruntime') == onnxruntime.__version__\n"
+        "print(onnxruntime.InferenceSession(sys.argv[1]).run(None, {'x': [-1.0, 2.0]})[0].tolist())\n"
+    )
+    assert call(sys.executable, "-m", "strop.onnxruntime", "app.py", model) == "[0.0, 2.0]\n"
 
 
 def try_program(model: str) -> None:
@@ -83,7 +94,7 @@ def check_self_contained() -> None:
 
 
 if __name__ == "__main__":
-    for attempt in (try_package, try_program, try_library, try_server):
+    for attempt in (try_package, try_stand_in, try_program, try_library, try_server):
         attempt(sys.argv[1])
     if sys.argv[2] == "wheel":
         check_self_contained()
