@@ -18,7 +18,7 @@ CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src include examples python tests fuzz bench -name '*.cc' -o -name '*.h' -o -name '*.c' -o -name '*.[ch]pp')
 
 .PHONY: help wheel bench-api bench-quantize demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
-	check-arm check-old-x86 check-reports check-rknn check-ray bench-profiling bench-black-box bench-clients build configure configure-asan packages venv bench-venv
+	check-arm check-old-x86 check-reports check-rknn check-ray bench-profiling bench-black-box bench-clients bench-serving build configure configure-asan packages venv bench-venv
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
 
@@ -61,6 +61,10 @@ bench-api: build ## Time one call through the C and C++ interfaces
 bench-quantize: build bench-venv ## Compare strop quantize and tune with ONNX Runtime, NNCF and OpenVINO
 	@tools/apt-install fortunes fortunes-min
 	$(BENCH_PYTHON) -m bench.quantize
+
+bench-serving: build bench-venv ## Compare strop serve with ONNX Runtime behind FastAPI, and soak it for ten minutes
+	@tools/apt-install fortunes fortunes-min
+	$(BENCH_PYTHON) -m bench.serving $(PARTS) --write
 
 bench-profiling: build bench-venv ## Measure what profiling costs, and how fast a trace is read
 	$(BENCH_PYTHON) -m bench.profiling
