@@ -98,6 +98,11 @@ std::string_view raw_of(const Tensor& tensor, std::string& scratch) {
   return scratch;
 }
 
+void check_load_parameter(std::string_view name) {
+  if (name == "config" || name.starts_with("file:"))
+    refuse(Status::kUnsupported, "models and configurations are loaded only from the repository, not from a request");
+}
+
 void check_parameter(std::string_view name, bool is_set) {
   if (!is_set) return;
   const auto lacks = [&](std::string_view what) {

@@ -167,5 +167,7 @@ std::string_view raw_of(const Tensor& tensor, std::string& scratch);
 /// Fails on a parameter of a request, an input or an output that asks for what the server lacks: sequences, shared
 /// memory and classification. `is_set` is false for 0, false and the empty string. Unknown parameters pass.
 void check_parameter(std::string_view name, bool is_set);
+/// Fails on a parameter of a load call that brings a model or a configuration with it.
+void check_load_parameter(std::string_view name);
 
 }  // namespace strop::serve

@@ -236,6 +236,12 @@ def test_what_is_too_large_or_not_supported(client, channel):
         channel.unary_unary(INFER)(b"\x2a\x00" * 100_000)
 
 
+def test_the_timeout_parameter(client):
+    with fails("UNAVAILABLE"):
+        twice(client, timeout=1)
+    assert twice(client, timeout=60_000_000).as_numpy("y").tolist() == [[2, 4]]
+
+
 def test_overlapping_requests_get_their_own_answers(client):
     with concurrent.futures.ThreadPoolExecutor(16) as pool:
         answers = pool.map(lambda i: twice(client, [[i, -i]] * (1 + i % 3)).as_numpy("y").tolist(), range(300))
@@ -295,6 +301,7 @@ def test_overload_is_refused_and_the_rest_drained(repository):
         while not isinstance(outcomes[-1], Exception):
             outcomes.append(ended.get(timeout=60))
         assert "overloaded" in outcomes[-1].message()
+        assert client.is_server_live()  # It follows the others on the connection, so they have all arrived.
         server.process.send_signal(signal.SIGTERM)
         outcomes += [ended.get(timeout=60) for _ in range(12 - len(outcomes))]
         refusals = [outcome for outcome in outcomes if isinstance(outcome, Exception)]

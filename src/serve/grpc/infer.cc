@@ -48,17 +48,14 @@ void each_varint(pbf_reader& field, Visit visit) {
   for (const char* at = packed.data(); at != end;) visit(protozero::decode_varint(&at, end));
 }
 
-bool parameter_is_set(std::string_view parameter) {
-  for (pbf_reader field = reader_of(parameter); field.next();) {
-    if (field.wire_type() == Wire::varint) return field.get_uint64() != 0;
-    if (field.wire_type() == Wire::length_delimited) return !bytes_of(field).empty();
-    if (field.wire_type() == Wire::fixed64) return field.get_double() != 0;
-    field.skip();
-  }
-  return false;
-}
+struct Parameter {
+  std::string_view name;
+  /// 0 if it is of another type.
+  int64_t integer = 0;
+};
 
-void check_parameter_entry(std::string_view entry) {
+/// Fails on one that the server cannot honour.
+Parameter read_parameter(std::string_view entry) {
   constexpr int kKey = 1, kValue = 2;  // As in any map.
   std::string_view name, value;
   for (pbf_reader field = reader_of(entry); field.next();) {
@@ -68,7 +65,19 @@ void check_parameter_entry(std::string_view entry) {
       field.skip();
     }
   }
-  check_parameter(name, parameter_is_set(value));
+  Parameter parameter{name};
+  pbf_reader choice = reader_of(value);
+  if (!choice.next()) return parameter;
+  if (choice.wire_type() == Wire::varint) parameter.integer = choice.get_int64();
+  check_parameter(
+      name, parameter.integer != 0 || (choice.wire_type() == Wire::length_delimited && !bytes_of(choice).empty()));
+  return parameter;
+}
+
+void apply(const Parameter& parameter, InferRequest& request) {
+  constexpr int64_t kMicrosecondsInADay = 86'400'000'000;
+  if (parameter.name != "timeout" || parameter.integer <= 0 || parameter.integer > kMicrosecondsInADay) return;
+  request.deadline = std::min(request.deadline, Clock::now() + std::chrono::microseconds(parameter.integer));
 }
 
 protozero::pbf_tag_type contents_field(DType dtype) {
@@ -168,7 +177,7 @@ InputMessage read_input(std::string_view message) {
         });
         break;
       case Input::kParametersFieldNumber:
-        check_parameter_entry(bytes_of(field));
+        read_parameter(bytes_of(field));
         break;
       case Input::kContentsFieldNumber:
         if (!input.contents.empty()) fail("an input has its contents twice");
@@ -187,7 +196,7 @@ std::string read_output_name(std::string_view message) {
     if (field.tag() == Output::kNameFieldNumber) {
       name = name_from(field);
     } else if (field.tag() == Output::kParametersFieldNumber) {
-      check_parameter_entry(bytes_of(field));
+      read_parameter(bytes_of(field));
     } else {
       field.skip();
     }
@@ -216,7 +225,7 @@ class Inference {
           id_ = name_from(field);
           break;
         case Request::kParametersFieldNumber:
-          check_parameter_entry(bytes_of(field));
+          apply(read_parameter(bytes_of(field)), request);
           break;
         case Request::kInputsFieldNumber:
           inputs.push_back(read_input(bytes_of(field)));

@@ -151,10 +151,7 @@ void repository_index(Server& server, const GrpcRequest& request, const GrpcDone
 
 void repository_load(Server& server, const GrpcRequest& request, const GrpcDone& done) {
   const auto asked = parse<inference::RepositoryModelLoadRequest>(request);
-  if (!asked.parameters().empty()) {
-    refuse(Status::kUnsupported, "a model is loaded from the repository alone, so '{}' cannot be given",
-           asked.parameters().begin()->first);
-  }
+  for (const auto& parameter : asked.parameters()) check_load_parameter(parameter.first);
   server.load(asked.model_name(), [done](Outcome outcome) { done({std::move(outcome)}); });
 }
 

@@ -89,9 +89,7 @@ void check_control_request(const HttpRequest& request) {
   read_optional_body(request.body, [](const std::string& key, JsonReader& json) {
     if (key != "parameters") return static_cast<void>(json.skip());
     json.object([&](const std::string& name) {
-      if (name == "config" || name.starts_with("file:"))
-        refuse(Status::kUnsupported,
-               "models and configurations are loaded only from the repository, not from a request");
+      check_load_parameter(name);
       json.skip();
     });
   });
