@@ -27,16 +27,20 @@ std::array<unsigned char, SHA256_DIGEST_LENGTH> digest_of(std::string_view text)
 
 }  // namespace
 
-Token::Token(const ServerOptions& options) {
-  const char* variable = std::getenv(kTokenVariable);
-  if (options.token_file.empty() && variable == nullptr) return;
-  const std::string text = options.token_file.empty() ? variable : read_text(options.token_file);
+std::string read_token(const std::string& file, const char* variable) {
+  const char* value = std::getenv(variable);
+  if (file.empty() && value == nullptr) return {};
+  const std::string text = file.empty() ? value : read_text(file);
   const std::string_view token = trimmed(text);
   if (token.empty() || std::ranges::any_of(token, [](char c) { return c <= ' ' || c > '~'; })) {
-    fail("{} must hold the token and nothing else, in ASCII and without spaces",
-         options.token_file.empty() ? kTokenVariable : options.token_file);
+    fail("{} must hold the token and nothing else, in ASCII and without spaces", file.empty() ? variable : file);
   }
-  digest_ = digest_of(token);
+  return std::string(token);
+}
+
+Token::Token(const ServerOptions& options) {
+  const std::string token = read_token(options.token_file, kTokenVariable);
+  if (!token.empty()) digest_ = digest_of(token);
 }
 
 bool Token::admits(std::string_view authorization) const {

@@ -8,6 +8,9 @@
 
 namespace strop::serve {
 
+/// From `file`, or without one from the environment. Empty if `variable` is not set either.
+std::string read_token(const std::string& file, const char* variable);
+
 /// The bearer token, from the options' file or else the environment. Only its digest is kept.
 class Token {
  public:

@@ -2,14 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cstdlib>
 #include <ctime>
 #include <set>
 
 #include "base/limits.h"
-#include "io/files.h"
 #include "serve/client/client.h"
+#include "serve/token.h"
 
 namespace strop::serve {
 namespace {
@@ -18,16 +16,7 @@ constexpr double kShortestTimeout = 0.001;
 constexpr double kLongestTimeout = 86400;
 
 std::string authorization_of(const ClientOptions& options) {
-  const char* const variable = std::getenv(kClientTokenVariable);
-  std::string token = variable != nullptr ? variable : "";
-  if (!options.token_file.empty()) token = map_file(options.token_file).view;
-  if (token.starts_with("\xEF\xBB\xBF")) token.erase(0, 3);
-  token.erase(token.find_last_not_of(" \t\r\n") + 1);
-  token.erase(0, token.find_first_not_of(" \t\r\n"));
-  if (token.empty() && !options.token_file.empty()) fail("'{}' holds no token", options.token_file);
-  if (!std::ranges::all_of(token, [](char c) { return c >= ' ' && c <= '~'; })) {
-    fail("a token must be one line of printable ASCII");
-  }
+  const std::string token = read_token(options.token_file, kClientTokenVariable);
   return token.empty() ? "" : "Bearer " + token;
 }
 
