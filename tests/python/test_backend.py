@@ -12,8 +12,9 @@ import strop.backend
 from onnx import helper
 from support import parse
 
-# These expect one particular draw of NumPy's generator, which another can match by luck.
-LEFT_TO_CHANCE = "random:"
+# These expect one particular draw of NumPy's generator, which another can match by luck, or whatever the installed
+# ml_dtypes makes of a cast that is undefined.
+LEFT_TO_CHANCE = ("random:", "out of range, which ONNX leaves undefined")
 
 
 def read_failures():
