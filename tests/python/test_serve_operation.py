@@ -52,6 +52,14 @@ def post(length, body=b"", more=b"", model=b"m"):
     return b"POST /v2/models/%s/infer HTTP/1.1\r\n%sContent-Length: %d\r\n\r\n%s" % (model, more, length, body)
 
 
+def occupy(served):
+    """The connection of a request to `ENDLESS`, once it runs."""
+    body = json.dumps(request_of(count=np.array(2**60))).encode()
+    peer = connect(served, post(len(body), body))
+    eventually(lambda: metric(served, "strop_in_flight_bytes") > 0 and metric(served, PENDING) == 0)
+    return peer
+
+
 @pytest.fixture
 def repository(tmp_path):
     add_model(tmp_path / "models", "m", times(2))
@@ -235,27 +243,20 @@ def test_sighup_follows_the_disk(repository):
 def test_a_full_queue_refuses_and_a_drain_that_runs_out_ends_the_run(tmp_path):
     add_model(tmp_path, "m", ENDLESS)
     options = ("--threads", 1, "--max-queue", 2, "--drain-timeout", "100ms")
-    with ThreadPoolExecutor(3) as pool, serving(tmp_path, *options) as served:
-        calls = []
-        for waiting in range(3):
-            calls.append(pool.submit(infer, served, "m", count=np.array(2**60)))
-            eventually(
-                lambda n=waiting: metric(served, "strop_in_flight_bytes") > 100 * n and metric(served, PENDING) == n
-            )
+    with ThreadPoolExecutor(2) as pool, serving(tmp_path, *options) as served, occupy(served) as running:
+        calls = [pool.submit(infer, served, "m", count=np.array(2**60)) for _ in range(2)]
+        eventually(lambda: metric(served, PENDING) == 2)
         status, error = infer(served, "m", count=np.array(1))
         assert (status, "queue of 2 requests is full" in error) == (503, True)
         assert served.stop() == 0
-        assert [each.result() for each in calls] == [(503, "the server is shutting down")] * 3
+        assert [each.result() for each in calls] == [(503, "the server is shutting down")] * 2
+        assert running.recv(12) == b"HTTP/1.1 503"
 
 
 def test_a_request_stops_waiting_though_every_core_is_busy(tmp_path):
     add_model(tmp_path, "m", ENDLESS)
-    body = json.dumps(request_of(count=np.array(2**60))).encode()
-    with (
-        serving(tmp_path, "--threads", 1, "--queue-timeout", "500ms", "--drain-timeout", 0) as served,
-        connect(served, post(len(body), body)),
-    ):
-        eventually(lambda: metric(served, "strop_in_flight_bytes") > 0 and metric(served, PENDING) == 0)
+    options = ("--threads", 1, "--queue-timeout", "500ms", "--drain-timeout", 0)
+    with serving(tmp_path, *options) as served, occupy(served):
         status, error = infer(served, "m", count=np.array(1))
         assert (status, "waited for" in error) == (503, True)
         hurried = request_of(count=np.array(1)) | {"parameters": {"timeout": 1}}
