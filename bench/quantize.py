@@ -38,16 +38,14 @@ Rows = list[list[str]]
 @dataclass(frozen=True)
 class Amounts:
     calibration: int = 24
-    held_out: int = 25
+    held_out: int = 100
     searched: int = 128
-    agreement_held_out: int = 100
+    agreement_held_out: int = 200
     large_calibration: int = 500
     tuned: int = 200
-    search_seconds: float = 45
-    tune_seconds: float = 20
 
 
-QUICK = Amounts(4, 4, 9, 8, 8, 12, 8, 6)
+QUICK = Amounts(4, 4, 9, 8, 8, 12)
 
 
 class Case:
@@ -113,7 +111,7 @@ def agreement_rows(case: Case) -> Rows:
     amounts = case.amounts
     split = case.split(amounts.searched, amounts.agreement_held_out)
     try:
-        report = strop.quantize(case.model, min_agreement=0.99, time_limit=amounts.search_seconds, **split)
+        report = strop.quantize(case.model, min_agreement=0.99, **split)
     except strop.BudgetNotMet as missed:
         report = missed.report
     score, count = report["held_out"], sum(layer["quantized"] for layer in report["layers"])
@@ -163,7 +161,6 @@ def speed_rows(case: Case) -> Rows:
             case.model,
             output,
             max_error=budget,
-            time_limit=case.amounts.tune_seconds,
             compare=False,
             threads=THREADS,
             **split,
@@ -220,7 +217,7 @@ PARTS = {
     ),
     "agreement": Part(
         "quantize.md",
-        "{0.searched} samples calibrate and search, with a time limit of {0.search_seconds} s.",
+        "{0.searched} samples calibrate and search.",
         ["Model", "Products in INT8", "Agreement", "Error", "Held-out samples", "Budget met"],
         range(1, 5),
         agreement_rows,
@@ -232,11 +229,10 @@ PARTS = {
         ["Model", "Strop", *(QUANTIZERS[tool].title for tool in RIVALS), "Times as fast", "Share of its memory"],
         range(1, 6),
         calibration_rows,
-        models=("resnet50", "minilm-l6"),
     ),
     "speed": Part(
         "tune.md",
-        "Each search has a time limit of {0.tune_seconds} s. Errors are on {0.held_out} held-out samples.",
+        "Each search has the default time limit. Errors are on {0.held_out} held-out samples.",
         [
             "Model",
             "Budget",
