@@ -34,18 +34,18 @@ LAYOUTS = (Layout(threads=THREADS), Layout(threads=THREADS, spins=False), Layout
 
 @dataclass(frozen=True)
 class Effort:
-    amounts: Amounts = field(default_factory=lambda: Amounts(tune_seconds=15))
+    amounts: Amounts = field(default_factory=Amounts)
     p99_bounds: Mapping[str, float] = field(default_factory=lambda: {"minilm-l6": 0.05, "resnet50": 0.2})
     """In seconds, for each model."""
-    capacity_seconds: float = 1.5
-    trial_seconds: float = 3
-    bisections: int = 4
+    capacity_seconds: float = 3
+    trial_seconds: float = 6
+    bisections: int = 5
     rounds: int = 5
     soak_samples: int = 128
     soak_seconds: float = 600
 
 
-QUICK = Effort(Amounts(4, 8, tune_seconds=4), {"minilm-l6": 2}, 0.3, 1, 1, 1, 16, 30)
+QUICK = Effort(Amounts(4, 8), {"minilm-l6": 2}, 0.3, 1, 1, 1, 16, 30)
 
 
 @dataclass
@@ -116,10 +116,7 @@ def best_layouts(case: Case, effort: Effort) -> list[Layout]:
 def rate_rows(case: Case, effort: Effort) -> tuple[Rows, list[str]]:
     tuned = case.folder / "tuned.onnx"
     split = case.split(case.amounts.calibration * 2, case.amounts.held_out)
-    time_limit = case.amounts.tune_seconds
-    report = strop.tune(
-        case.model, tuned, max_error=BUDGET, time_limit=time_limit, compare=False, threads=THREADS, **split
-    )
+    report = strop.tune(case.model, tuned, max_error=BUDGET, compare=False, threads=THREADS, **split)
     rivals = {f"FastAPI, {layout}": rival_server(case.model, layout) for layout in best_layouts(case, effort)}
     servers = {
         **rivals,
