@@ -40,7 +40,7 @@ class Amounts:
     calibration: int = 24
     held_out: int = 100
     searched: int = 128
-    agreement_held_out: int = 200
+    agreement_held_out: int = 180
     large_calibration: int = 500
     tuned: int = 200
 
