@@ -116,7 +116,9 @@ def agreement_rows(case: Case) -> Rows:
         report = missed.report
     score, count = report["held_out"], sum(layer["quantized"] for layer in report["layers"])
     figures = [f"{score['agreement']:.1%}", f"{score['error']:.4f}", str(score["samples"])] if score else ["-"] * 3
-    return [[case.name, f"{count} of {len(report['layers'])}", *figures, "no" if report["failure"] else "yes"]]
+    met = "no" if report["failure"] else "yes"
+    whole = strop.quantize(case.model, **split)["held_out"]["agreement"]
+    return [[case.name, f"{count} of {len(report['layers'])}", *figures, met, f"{whole:.1%}"]]
 
 
 def calibration_rows(case: Case) -> Rows:
@@ -218,7 +220,15 @@ PARTS = {
     "agreement": Part(
         "quantize.md",
         "{0.searched} samples calibrate and search.",
-        ["Model", "Products in INT8", "Agreement", "Error", "Held-out samples", "Budget met"],
+        [
+            "Model",
+            "Products in INT8",
+            "Agreement",
+            "Error",
+            "Held-out samples",
+            "Budget met",
+            "Agreement with no budget",
+        ],
         range(1, 5),
         agreement_rows,
         models=[name for name, subject in SUBJECTS.items() if subject.classifies],

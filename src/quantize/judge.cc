@@ -105,9 +105,10 @@ class Margins {
   }
 
   /// If the movements are normal. A classifier that saturates moves most where it is least sure, so the closest rows
-  /// may set their size. A few samples may hold no near tie, so leads are also taken to be spread evenly below their
-  /// median, and the worse forecast counts.
-  double expected_agreement() {
+  /// may set their size. Whether a few samples hold a near tie is luck, so leads are taken to be spread evenly below
+  /// the closest tenth, or below the median if that is worse.
+  std::optional<double> expected_agreement() {
+    constexpr size_t kMostClosest = 32;
     constexpr size_t kFewestClosest = 3;
     std::ranges::sort(rows_, {}, &std::pair<double, double>::first);
     double sum = 0, deviation = 0;
@@ -116,11 +117,13 @@ class Margins {
       if (i >= std::min(std::max(kFewestClosest, rows_.size() / 20), rows_.size()))
         deviation = std::max(deviation, std::sqrt(sum / static_cast<double>(i)));
     }
-    if (deviation == 0) return 1;
-    double flips = 0;
-    for (const auto& [lead, movement] : rows_) flips += std::erfc(lead / deviation / std::numbers::sqrt2) / 2;
-    const double if_even = deviation / std::sqrt(2 * std::numbers::pi) / (2 * rows_[rows_.size() / 2].first);
-    return 1 - std::max(flips / static_cast<double>(rows_.size()), std::min(if_even, 0.5));
+    if (deviation == 0) return std::nullopt;
+    const auto flips_if_even_up_to = [&](size_t row) {
+      const double share = static_cast<double>(row + 1) / static_cast<double>(rows_.size());
+      return std::min(share * deviation / std::sqrt(2 * std::numbers::pi) / rows_[row].first, 0.5);
+    };
+    return 1 - std::max(flips_if_even_up_to(std::min(rows_.size() / 10, kMostClosest)),
+                        flips_if_even_up_to(rows_.size() / 2));
   }
 
  private:
@@ -161,7 +164,10 @@ bool Budget::is_safely_met(const Score& score) const {
   if (max_error && !(score.error_bound <= *max_error)) return false;
   if (min_agreement) {
     const double usable = (1 - *min_agreement) * kUsableShareOfLoss;
-    if (1 - *score.agreement > usable || !(1 - score.expected_agreement <= std::max(usable, kNegligibleLoss)))
+    // With a forecast to go by, one unlucky tie is no reason to refuse.
+    const double luck = score.expected_agreement ? 1 / score.rows : 0;
+    if (1 - *score.agreement > std::min(usable + luck, 1 - *min_agreement + kRounding) ||
+        !(1 - score.expected_agreement.value_or(1) <= std::max(usable, kNegligibleLoss)))
       return false;
   }
   return !max_drop || *score.float_metric - *score.metric <= *max_drop * kUsableShareOfLoss;
@@ -233,6 +239,7 @@ Score Judge::compare(const Session& candidate, size_t count, bool with_metric, c
     score.error_bound = std::max(score.error_bound, errors[i].bound());
   }
   if (rows > 0) {
+    score.rows = rows;
     score.agreement = agreed / rows;
     score.expected_agreement = margins.expected_agreement();
   } else if (budget_.min_agreement || !budget_.labels.empty()) {

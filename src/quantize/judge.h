@@ -24,7 +24,9 @@ struct Score {
   /// The share of the first output's rows whose largest element stays the largest.
   std::optional<double> agreement;
   /// What the rows' margins and the size of the error predict, which varies less.
-  double expected_agreement = 1;
+  std::optional<double> expected_agreement;
+  /// How many were compared.
+  double rows = 0;
   /// The accuracy against the labels or the user's metric, and the same for the float model.
   std::optional<double> metric;
   std::optional<double> float_metric;

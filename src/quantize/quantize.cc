@@ -182,17 +182,18 @@ class Job {
       fewest_missed = steps;
       return false;
     };
-    const size_t steps = last_good_step(std::max<size_t>(count, 1) - 1, fits, effort_.part(0.7));
+    size_t steps = last_good_step(std::max<size_t>(count, 1) - 1, fits, effort_.part(0.7));
     if (steps + 1 < fewest_missed) report_.warnings.push_back("The time limit cut the search short.");
+    if (const std::string shortfall = budget.shortfall(missed); steps == 0 && !shortfall.empty()) {
+      report_.failure = fmt::format("with only {} quantised, {}", plural(fewest_missed, "layer"), shortfall);
+    } else if (steps == 0) {
+      steps = fewest_missed;
+      report_.warnings.push_back(fmt::format(
+          "Even {} met the budget only narrowly in the search, so other data may miss it.", plural(steps, "layer")));
+    }
     for (size_t rank = steps; rank < count; ++rank) {
       report_.layers[order[rank]].reason =
           fmt::format("alone it adds an error of {:.2g}, number {} by sensitivity", errors[order[rank]], count - rank);
-    }
-    if (steps == 0) {
-      const std::string shortfall = budget.shortfall(missed);
-      report_.failure =
-          fmt::format("with only {} quantised, {}", plural(fewest_missed, "layer"),
-                      shortfall.empty() ? "the budget is met too narrowly to hold on other samples" : shortfall);
     }
     return first(steps);
   }
