@@ -90,11 +90,15 @@ check-asan: configure-asan ## Run the C++ tests under AddressSanitizer and UBSan
 	cmake --build build-asan -j $(JOBS) --target cpp_tests
 	ctest --test-dir build-asan --output-on-failure -j $(JOBS)
 
-check-tsan: packages ## Run the session's tests under ThreadSanitizer
+# Debian's gRPC is not instrumented, so ThreadSanitizer cannot see its locks.
+check-tsan: build ## Run the session's and the HTTP server's tests under ThreadSanitizer
 	@tools/apt-install clang libclang-rt-dev
-	cmake -S . -B build-tsan -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DSTROP_PYTHON=OFF -DSTROP_SANITIZE=thread
-	cmake --build build-tsan -j $(JOBS) --target session_test
+	cmake -S . -B build-tsan -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DSTROP_PYTHON=OFF -DSTROP_SERVER=ON \
+		-DSTROP_SANITIZE=thread
+	cmake --build build-tsan -j $(JOBS) --target session_test strop
 	ctest --test-dir build-tsan --output-on-failure --no-tests=error -R '^session$$'
+	STROP_PROGRAM=$(CURDIR)/build-tsan/strop $(VENV)/bin/python -m pytest \
+		$(addprefix tests/python/test_serve_,batching.py http.py operation.py)
 
 # Runs the tests of the build folder $(1) under the emulator $(2).
 define emulate
