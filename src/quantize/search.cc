@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kMostSamples = 8;
 constexpr double kFewestSamples = 2;
-constexpr int kTurns = 5;
+constexpr int kTurns = 9;
 
 }  // namespace
 
@@ -73,16 +73,22 @@ std::vector<double> race(std::span<const Session* const> sessions, std::span<con
   for (int turn = 0; turn < kTurns && (turn < 2 || Effort::now() < end); ++turn) {
     for (size_t i = 0; i < sessions.size(); ++i) {
       const double turn_end = Effort::now() + seconds_each / kTurns;
+      std::vector<double> runs;
       do {
         check_cancelled();
         const double start = Effort::now();
         sessions[i]->run(inputs);
-        times[i].push_back(Effort::now() - start);
+        runs.push_back(Effort::now() - start);
       } while (Effort::now() < turn_end);
+      times[i].push_back(median(std::move(runs)));
     }
   }
+  // A machine's speed drifts, so each turn is set against the first session's in the same round.
   std::vector<double> medians;
-  for (std::vector<double>& runs : times) medians.push_back(median(std::move(runs)));
+  for (std::vector<double> turns : times) {
+    for (size_t turn = 0; turn < turns.size(); ++turn) turns[turn] /= times[0][turn];
+    medians.push_back(median(std::move(turns)) * median(times[0]));
+  }
   return medians;
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "measure/statistics.h"
 #include "quantize/search.h"
 
 namespace strop::tuning {
@@ -18,9 +19,11 @@ using quant::Selection;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr std::string_view kFloatPrecisions[] = {"i16", "tf32", "bf16", "f16"};
-constexpr int kTracedRuns = 5;
+constexpr int kFewestTracedRuns = 3;
+constexpr int kMostTracedRuns = 15;
+constexpr double kTracedSeconds = 1.2;
 constexpr double kPointSeconds = 0.1;
-constexpr double kFinalSeconds = 0.4;
+constexpr double kFinalSeconds = 0.7;
 constexpr size_t kFinalists = 3;
 // A less accurate finalist must be this much faster.
 constexpr double kClearlyFaster = 0.98;
@@ -85,29 +88,46 @@ std::string Explorer::label_of(const Assignment& assignment) const {
 }
 
 /// A kernel without a product is charged to the next with one, since it may be converting that one's input.
-std::vector<double> Explorer::time_parts(const Session& session) const {
+std::vector<double> Explorer::trace_parts(const Session& session) const {
   std::map<std::string_view, size_t> part_named;
   for (size_t i = 0; i < layers_.size(); ++i) part_named[layers_[i].name] = i;
-  std::vector<double> least(parts(), kInfinity);
-  for (int run = 0; run < kTracedRuns; ++run) {
-    Trace trace;
-    session.run(inputs_, &trace);
-    std::vector<double> seconds(parts());
-    double waiting = 0;
-    for (const TraceSpan& span : trace) {
-      waiting += static_cast<double>(span.end_ns - span.start_ns) * 1e-9;
-      std::vector<size_t> owners;
-      for (const uint32_t origin : span.kernel->origins) {
-        const auto found = part_named.find(session.source_nodes()[origin].name);
-        if (found != part_named.end()) owners.push_back(found->second);
-      }
-      if (owners.empty() && span.kernel->cost.matrix_flops > 0) owners = {layers_.size()};
-      for (const size_t owner : owners) seconds[owner] += waiting / static_cast<double>(owners.size());
-      if (!owners.empty()) waiting = 0;
+  Trace trace;
+  session.run(inputs_, &trace);
+  std::vector<double> seconds(parts());
+  double waiting = 0;
+  for (const TraceSpan& span : trace) {
+    waiting += static_cast<double>(span.end_ns - span.start_ns) * 1e-9;
+    std::vector<size_t> owners;
+    for (const uint32_t origin : span.kernel->origins) {
+      const auto found = part_named.find(session.source_nodes()[origin].name);
+      if (found != part_named.end()) owners.push_back(found->second);
     }
-    for (size_t part = 0; part < parts(); ++part) least[part] = std::min(least[part], seconds[part]);
+    if (owners.empty() && span.kernel->cost.matrix_flops > 0) owners = {layers_.size()};
+    for (const size_t owner : owners) seconds[owner] += waiting / static_cast<double>(owners.size());
+    if (!owners.empty()) waiting = 0;
   }
-  return least;
+  return seconds;
+}
+
+/// A machine's speed drifts, so each run is set against an exact one beside it.
+std::vector<double> Explorer::time_parts(const Session& session) const {
+  const auto warm_trace = [&](const Session& timed) {
+    timed.run(inputs_);
+    return trace_parts(timed);
+  };
+  std::vector<std::vector<double>> samples(parts());
+  const bool is_exact = &session == &exact_;
+  const double end = Effort::now() + kTracedSeconds;
+  for (int run = 0; run < kMostTracedRuns && (run < kFewestTracedRuns || Effort::now() < end); ++run) {
+    const std::vector<double> own = warm_trace(session), exact = is_exact ? own : warm_trace(exact_);
+    for (size_t part = 0; part < parts(); ++part) {
+      const bool has_ratio = !is_exact && exact[part] > 0;
+      samples[part].push_back(has_ratio ? own[part] / exact[part] * forecasts_[0].seconds[part] : own[part]);
+    }
+  }
+  std::vector<double> seconds;
+  for (std::vector<double>& runs : samples) seconds.push_back(median(std::move(runs)));
+  return seconds;
 }
 
 const Point& Explorer::measure(const Assignment& assignment, const Effort& effort) {
@@ -211,7 +231,13 @@ const Point& Explorer::fastest(const Budget& budget, double below) {
       finalists.push_back(&point);
   }
   std::ranges::sort(finalists, {}, &Point::seconds);
-  finalists.resize(std::min(finalists.size(), kFinalists));
+  // One unlucky timing must not put out a plain precision, which is often the best.
+  const auto is_mixed = [&](const Point* point) {
+    return point == points_.data() || point >= points_.data() + forecasts_.size();
+  };
+  finalists.erase(std::remove_if(finalists.begin() + static_cast<ptrdiff_t>(std::min(finalists.size(), kFinalists)),
+                                 finalists.end(), is_mixed),
+                  finalists.end());
   if (finalists.size() == 1) return *finalists[0];
 
   // The fastest of many noisy timings is flattered, so the best few are timed again, side by side.

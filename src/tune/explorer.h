@@ -50,6 +50,7 @@ class Explorer {
   bool is_int8(size_t precision) const { return int8_ != nullptr && precision + 1 == precisions_.size(); }
   size_t parts() const { return layers_.size() + 1; }
   std::string label_of(const Assignment& assignment) const;
+  std::vector<double> trace_parts(const Session& session) const;
   std::vector<double> time_parts(const Session& session) const;
   const Point& measure(const Assignment& assignment, const quant::Effort& effort);
   const Point& measure(const Assignment& assignment, const Session& session, const quant::Effort& effort);
