@@ -27,6 +27,7 @@ TRANSFER_SECONDS = 5
 """The server's limit on a slow client, which it must be started with."""
 PATIENCE_SECONDS = 60
 GRPC_SHARE = 0.25
+MOST_IDLE_LINKS = 64
 MEMORY_GROWTH_ALLOWED = 0.05
 
 Link = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -110,10 +111,10 @@ class Soak:
 
     async def over_http(self) -> str:
         request, judge = self.valid_request()
-        reader, writer = link = self.idle_links.pop() if self.idle_links else await self.connect()
+        reader, writer = link = self.idle_links.pop(0) if self.idle_links else await self.connect()
         writer.write(request)
         status, headers, body = await _read_answer(reader)
-        if headers.get("connection") == "close":
+        if headers.get("connection") == "close" or len(self.idle_links) >= MOST_IDLE_LINKS:
             writer.close()
         else:
             self.idle_links.append(link)
@@ -172,6 +173,8 @@ class Soak:
                 await _sleep_until(start + TRANSFER_SECONDS / 2 * number / pieces)
                 if time.monotonic() - start > TRANSFER_SECONDS * 0.9:
                     return "given up, as this client fell behind"
+                if writer.is_closing():  # It has been answered already, or is lost.
+                    break
                 writer.write(piece.tobytes())
             return judge(*await _read_answer(reader))
 
