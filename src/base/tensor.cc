@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/convert.h"
+#include "base/device.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/memory.h"
@@ -81,6 +82,21 @@ Tensor Tensor::borrow(DType dtype, Shape shape, const void* data, std::shared_pt
   tensor.owner_ = std::move(owner);
   return tensor;
 }
+
+Tensor Tensor::on_device(DType dtype, Shape shape, const void* data, std::shared_ptr<const DeviceMemory> memory,
+                         bool borrowed) {
+  Tensor tensor;
+  tensor.size_ = checked_size(dtype, shape);
+  tensor.dtype_ = dtype;
+  tensor.borrowed_ = borrowed;
+  tensor.on_device_ = true;
+  tensor.shape_ = std::move(shape);
+  tensor.data_ = const_cast<std::byte*>(static_cast<const std::byte*>(data));
+  tensor.owner_ = std::move(memory);
+  return tensor;
+}
+
+Tensor Tensor::on_host() const { return on_device_ ? device()->fetch(*this)() : *this; }
 
 Tensor Tensor::from_doubles(DType dtype, Shape shape, std::span<const double> values) {
   Tensor tensor(dtype, std::move(shape));
@@ -195,6 +211,7 @@ Tensor Tensor::broadcast_to(const Shape& shape) const {
 
 Tensor Tensor::clone() const {
   if (!*this) return {};
+  if (on_device_) return device()->duplicate(*this);
   if (is_container(dtype_)) {
     std::vector<Tensor> copies;
     for (const Tensor& item : items()) copies.push_back(item.clone());

@@ -13,6 +13,8 @@
 
 namespace strop {
 
+class DeviceMemory;
+
 /// A value at run time: a dense row-major array, a sequence or a map. Copies share their elements, and only the code
 /// that made a tensor writes to it. A default-constructed tensor is an absent operand or an empty optional.
 class Tensor {
@@ -25,6 +27,10 @@ class Tensor {
   /// Views memory that is not Strop's, such as a mapped file or a caller's array. It may be unaligned; `owner`, which
   /// may be null, keeps it alive.
   static Tensor borrow(DType dtype, Shape shape, const void* data, std::shared_ptr<const void> owner);
+  /// Views memory on a device. Of what reads elements, only `on_host` and `clone` may be called on it. `borrowed` says
+  /// that the elements are a caller's.
+  static Tensor on_device(DType dtype, Shape shape, const void* data, std::shared_ptr<const DeviceMemory> memory,
+                          bool borrowed = false);
   static Tensor from_doubles(DType dtype, Shape shape, std::span<const double> values);
   static Tensor from_ints(DType dtype, Shape shape, std::span<const int64_t> values);
   static Tensor from_strings(Shape shape, std::vector<std::string> values);
@@ -43,6 +49,11 @@ class Tensor {
   int64_t dim(int64_t axis) const { return shape_[resolve_axis(axis, rank())]; }
   int64_t size() const { return size_; }
   size_t byte_size() const { return static_cast<size_t>(size_) * size_of(dtype_); }
+
+  /// Null where the elements are on the host.
+  const DeviceMemory* device() const { return on_device_ ? static_cast<const DeviceMemory*>(owner_.get()) : nullptr; }
+  /// This tensor if its elements are on the host, and otherwise a copy that is.
+  Tensor on_host() const;
 
   const std::byte* bytes() const { return data_; }
   std::byte* mutable_bytes() { return data_; }
@@ -99,6 +110,7 @@ class Tensor {
   DType dtype_ = DType::kUndefined;
   DType item_dtype_ = DType::kUndefined;
   bool borrowed_ = false;
+  bool on_device_ = false;
   Shape shape_;
   int64_t size_ = 0;
   std::byte* data_ = nullptr;

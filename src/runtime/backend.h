@@ -38,6 +38,17 @@ class Program {
   virtual ~Program() = default;
   /// `inputs` have static shapes, and values where they are sizing. Fails if they do not fit the nodes.
   virtual std::unique_ptr<Plan> specialise(std::vector<Fact> inputs) const = 0;
+  /// Does ahead of time whatever would make `specialise` slow for these sets of inputs, and for ones like them.
+  virtual void rehearse(std::span<const std::vector<Fact>> /*samples*/) const {}
+};
+
+/// Rough rates of a device with memory of its own, by which the partitioner weighs copies against work.
+struct DeviceRates {
+  double seconds_per_copy;
+  double copied_bytes_per_second;
+  double seconds_per_kernel;
+  double flops_per_second;
+  double bytes_per_second;
 };
 
 /// One kind of device. It outlives its programs. Partitioning, caching and fallback live once, in the runtime.
@@ -45,6 +56,11 @@ class Backend {
  public:
   virtual ~Backend() = default;
   virtual std::string_view name() const = 0;
+  /// Absent where the plans work on the host's tensors. Otherwise they take tensors from either side, but sizing ones
+  /// from the host, and may return them on either.
+  virtual std::optional<DeviceRates> rates() const { return std::nullopt; }
+  /// Rewrites the graph, before it is partitioned, in ways that pay on this device alone.
+  virtual void prepare(Graph& /*graph*/) const {}
   /// The reason why `node` cannot run here, if there is one.
   virtual std::optional<std::string> refusal(const Node& node) const = 0;
   /// The region outlives the program. A constant that every reader has packed may lose its `Fact::value`.

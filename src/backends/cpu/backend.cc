@@ -3,44 +3,9 @@
 #include <algorithm>
 
 #include "backends/cpu/lower/lowerings.h"
-#include "ops/movement.h"
 
 namespace strop::cpu {
 namespace {
-
-UsageMap analyse(const Region& region) {
-  UsageMap usage;
-  const auto usage_of = [&](const Value* value) -> Usage& {
-    return usage.try_emplace(value, Usage{.slot = static_cast<uint32_t>(usage.size())}).first->second;
-  };
-  // For each value, the last node of the one chain that all its readers belong to, or null if there is no such chain.
-  std::unordered_map<const Value*, const Node*> chain_ends;
-  const auto read = [&](const Value* value, const Node* chain_end) {
-    ++usage_of(value).readers;
-    const auto [entry, is_first] = chain_ends.try_emplace(value, chain_end);
-    if (entry->second != chain_end) entry->second = nullptr;
-  };
-
-  for (const Value* output : region.outputs) {
-    read(output, nullptr);
-    usage_of(output).leaves_region = true;
-  }
-  for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
-    for (const Value* output : (*node)->outputs()) {
-      if (output != nullptr) usage_of(output).stays_in_chain = chain_ends[output] != nullptr;
-    }
-    const Node* chain_end = nullptr;
-    if (joins_chains(**node))
-      chain_end = chain_ends[(*node)->output()] != nullptr ? chain_ends[(*node)->output()] : *node;
-    for (const Value* input : (*node)->inputs()) {
-      if (input == nullptr) continue;
-      if (Usage& of_input = usage_of(input); (*node)->as<Concat>() != nullptr && (*node)->output() != nullptr)
-        of_input.concat = *node;
-      if (!(*node)->op->reads_only_shapes) read(input, chain_end);
-    }
-  }
-  return usage;
-}
 
 Arithmetic arithmetic_of(std::string_view precision, const Kernels& kernels) {
   if (precision == "f32") return Arithmetic::kF32;
@@ -68,7 +33,7 @@ std::optional<WeightCache> cache_for(const BackendOptions& options, ThreadPool& 
 class CpuProgram : public Program {
  public:
   CpuProgram(Device& device, Weights& weights, const Region& region)
-      : device_(device), region_(region), usage_(analyse(region)) {
+      : device_(device), region_(region), usage_(analyse_usage(region, joins_chains)) {
     for (const Node* node : region.nodes) {
       // What decides a shape is computed while planning, so its weights must not be packed away.
       const bool sizing = std::ranges::any_of(node->outputs(), [&](Value* v) { return region.sizing.contains(v); });

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "backends/cpu/view.h"
+#include "backends/view.h"
 #include "base/limits.h"
 #include "base/thread_pool.h"
 

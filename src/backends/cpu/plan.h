@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "backends/cpu/device.h"
-#include "backends/cpu/view.h"
+#include "backends/view.h"
 #include "runtime/backend.h"
 
 namespace strop::cpu {

@@ -5,18 +5,13 @@
 #include "backends/cpu/chain.h"
 #include "backends/cpu/copy.h"
 #include "backends/cpu/lower/lowerings.h"
-#include "base/cancel.h"
-#include "base/memory.h"
-#include "ops/evaluate.h"
-#include "ops/infer.h"
+#include "backends/folding.h"
 #include "ops/movement.h"
 #include "ops/recurrent.h"
 
 namespace strop::cpu {
 namespace {
 
-// Results up to this many elements are computed when the plan is made. Larger ones would make each plan slow and big.
-constexpr int64_t kLargestFolded = 1 << 15;
 // Rearranging a constant is cheaper than computing one, and saves more.
 constexpr int64_t kLargestRearranged = 1 << 18;
 
@@ -90,8 +85,13 @@ std::unique_ptr<Plan> Planner::plan(std::vector<Fact> inputs, std::span<const Lo
   std::vector<std::optional<Cost>> costs;
   for (const Node* node : region_.nodes) {
     visit(*node);
-    Cost cost;
-    costs.push_back(infer_and_fold(cost) ? std::nullopt : std::optional(cost));
+    Outcome outcome = infer_and_fold(region_, *node, facts_);
+    costs.push_back(outcome.cost);
+    for (size_t i = 0; i < outcome.outputs.size(); ++i) {
+      if (output(i) == nullptr) continue;
+      Operand& result = operand(output(i));
+      result.fact = &(result.inferred = std::move(outcome.outputs[i]));
+    }
   }
   for (size_t i = 0; i < lowerings.size(); ++i) {
     if (!costs[i]) continue;
@@ -118,52 +118,6 @@ void Planner::lower(const Lowering& fast) {
   } catch (const Unknown&) {  // The fast kernel needs an operand to be constant, and it is not.
   }
   lower_to_reference(*this);
-}
-
-bool Planner::infer_and_fold(Cost& cost) {
-  std::vector<Fact> results = infer_outputs(*node_, facts_);
-  bool all_known = true;
-  bool sizing = false;
-  int64_t elements = 0;
-  for (size_t i = 0; i < results.size(); ++i) {
-    Fact& result = results[i];
-    if (i > 0 && output(i) == nullptr) continue;
-    if (!result.has_static_shape() || size_of(result.dtype) == 0 || result.dtype == DType::kString) {
-      fail("{}: output {} does not follow from these inputs", describe(*node_), i);
-    }
-    const int64_t size = result.size().value();
-    // Even a view has to fit, which keeps every product of sizes in a kernel far from overflow.
-    naming_faults(*node_, [&] { check_memory(size, size_of(result.dtype)); });
-    result.value = size == 0 ? Tensor(result.dtype, to_shape(result.dims())) : result.known_value();
-    result.symbolic.reset();
-    all_known &= result.is_constant();
-    sizing |= region_.sizing.contains(output(i));
-    elements = std::max(elements, size);
-  }
-
-  const auto is_known = [&](const Fact* input) { return input == nullptr || input->is_constant(); };
-  if (!all_known && !node_->op->random && std::all_of(facts_.begin(), facts_.end(), is_known) &&
-      (sizing || elements <= kLargestFolded)) {
-    check_cancelled();
-    std::vector<Tensor> inputs;
-    for (const Fact* input : facts_) inputs.push_back(input != nullptr ? input->value : Tensor());
-    std::vector<Tensor> values = evaluate(*node_, inputs);
-    for (size_t i = 0; i < results.size(); ++i) results[i].value = std::move(values[i]);
-    all_known = true;
-  }
-  if (!all_known) {
-    try {
-      cost = node_->op->cost(facts_, results);
-    } catch (const Unknown&) {
-      cost = {};
-    }
-  }
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (output(i) == nullptr) continue;
-    Operand& result = operand(output(i));
-    result.fact = &(result.inferred = std::move(results[i]));
-  }
-  return all_known;
 }
 
 void Planner::add_output(const Value* value) {

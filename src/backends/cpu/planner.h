@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "backends/cpu/plan.h"
+#include "backends/usage.h"
 #include "ops/operator.h"
 
 namespace strop::cpu {
@@ -63,19 +64,6 @@ struct Producer {
   /// Whether the step can do a `Rescaling`.
   bool can_rescale = false;
 };
-
-/// What a region's shape-independent analysis knows of one value.
-struct Usage {
-  uint32_t slot = 0;
-  /// Operands that read the elements. Leaving the region counts as one.
-  int readers = 0;
-  bool leaves_region = false;
-  /// Whether all the readers end in one element-wise chain, which can then compute the value in passing.
-  bool stays_in_chain = false;
-  /// The first Concat that reads it, if any.
-  const Node* concat = nullptr;
-};
-using UsageMap = std::unordered_map<const Value*, Usage>;
 
 /// Turns a region into steps, for one set of input shapes.
 ///
@@ -181,8 +169,6 @@ class Planner {
   void lower(const Lowering& fast);
   /// The value's place in the Concat that reads it, if its rows can lie there.
   std::optional<View> place_in_concat(const Value* value, const Ints& order);
-  /// Returns whether every output is known without running.
-  bool infer_and_fold(Cost& cost);
   void add_output(const Value* value);
   void flush(Producer& producer);
   /// Has a producer write to `to`, if its rows can.

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/planner.h"
 #include "backends/cpu/weights.h"
+#include "backends/faults.h"
 
 namespace strop::cpu {
 
@@ -41,16 +42,6 @@ template <typename T>
 Lowering lowering_for(const Node& node, bool (*lower)(Planner&, const T&)) {
   const T* op = node.as<T>();
   return op == nullptr ? Lowering() : [=](Planner& planner) { return lower(planner, *op); };
-}
-
-/// Runs `action`, and puts the node's name before the message of any `Error` that it throws.
-template <typename Action>
-void naming_faults(const Node& node, const Action& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    fail("{}: {}", describe(node), error.what());
-  }
 }
 
 /// The first that is not empty.

@@ -1,11 +1,11 @@
-#include "backends/cpu/view.h"
+#include "backends/view.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "base/memory.h"
 
-namespace strop::cpu {
+namespace strop {
 namespace {
 
 /// The axes of an old shape and of a new one that hold the same elements. Axes of size 1 are left out.
@@ -169,4 +169,4 @@ Ints leading_offsets(const View& view, size_t rank) {
   return offsets;
 }
 
-}  // namespace strop::cpu
+}  // namespace strop

@@ -5,7 +5,7 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 
-namespace strop::cpu {
+namespace strop {
 
 /// A place in one of a plan's buffers.
 struct Address {
@@ -58,4 +58,4 @@ std::optional<int64_t> row_stride_into(const View& layout, int64_t channels, con
 /// The offset of each element of the first `rank` axes, in row-major order.
 Ints leading_offsets(const View& view, size_t rank);
 
-}  // namespace strop::cpu
+}  // namespace strop
