@@ -43,9 +43,10 @@ class Effort:
     rounds: int = 5
     soak_samples: int = 128
     soak_seconds: float = 600
+    capacity_rounds: int = 3
 
 
-QUICK = Effort(Amounts(4, 8), {"minilm-l6": 2}, 0.3, 1, 1, 1, 16, 30)
+QUICK = Effort(Amounts(4, 8), {"minilm-l6": 2}, 0.3, 1, 1, 1, 16, 30, 1)
 
 
 @dataclass
@@ -74,10 +75,9 @@ def served_error(server: Server, case: Case) -> float:
 class Search:
     """One server's bisection for the highest rate that holds, a trial at a time."""
 
-    def __init__(self, server: Server, case: Case, effort: Effort) -> None:
-        self.server, self.case, self.effort = server, case, effort
+    def __init__(self, server: Server, case: Case, effort: Effort, back_to_back: float) -> None:
+        self.server, self.case, self.effort, self.capacity = server, case, effort, back_to_back
         self.error = served_error(server, case)
-        self.capacity = capacity(server, case, effort.capacity_seconds)
         # Low rates take long to try, so they wait until the others have failed.
         self.low, self.high = 0.4 * self.capacity, 1.05 * self.capacity
         self.rate = self.p99 = 0.0
@@ -125,7 +125,14 @@ def rate_rows(case: Case, effort: Effort) -> tuple[Rows, list[str]]:
     }
     with ExitStack() as stack:
         running = {title: stack.enter_context(server) for title, server in servers.items()}
-        searches = {title: Search(server, case, effort) for title, server in running.items()}
+        rounds = [
+            {title: capacity(server, case, effort.capacity_seconds) for title, server in running.items()}
+            for _ in range(effort.capacity_rounds)
+        ]
+        searches = {
+            title: Search(server, case, effort, statistics.median(each[title] for each in rounds))
+            for title, server in running.items()
+        }
         for _ in range(effort.bisections):
             for search in searches.values():
                 search.step()

@@ -1,5 +1,5 @@
 # The server's gRPC front end, and the client behind `strop bench --url`.
-pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
+pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++ absl_synchronization)
 
 file(GLOB wire_sources CONFIGURE_DEPENDS src/serve/grpc/*.cc src/serve/client/*.cc)
 add_library(strop_wire STATIC ${wire_sources})
@@ -12,4 +12,4 @@ set_source_files_properties(${CMAKE_BINARY_DIR}/proto/inference.pb.cc PROPERTIES
 # The program has `strop bench` too, with its options.
 target_sources(strop-serve PRIVATE src/cli/bench.cc src/cli/command.cc src/cli/handover.cc src/cli/options.cc
                src/cli/parse.cc)
-target_link_libraries(strop-serve PRIVATE strop_wire)
+target_link_libraries(strop-serve PRIVATE strop_wire PkgConfig::GRPC)

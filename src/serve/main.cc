@@ -1,6 +1,7 @@
 // The program that `strop serve` turns into. Its one argument is the options, as JSON.
 // `strop bench --url` turns into it too, with its own arguments.
 
+#include <absl/synchronization/mutex.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -86,6 +87,8 @@ void serve(const ServerOptions& options) {
 }  // namespace strop::serve
 
 int main(int argc, char** argv) {
+  // Debian builds Abseil with its search for deadlocks on, which gRPC then pays for at every lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   try {
     if (argc > 1 && std::string_view(argv[1]) == "bench") return strop::serve::run_bench_command(argc, argv);
     if (argc != 2 || argv[1][0] != '{')

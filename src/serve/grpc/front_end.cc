@@ -28,6 +28,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kSweepInterval = 250ms;
+// Waking a thread takes tens of microseconds. While events come closer together than this, it stays awake for them.
+constexpr auto kAwakeFor = 200us;
+// One call alone makes four events in a row.
+constexpr int kCloseEvents = 8;
 constexpr int kCallsAwaited = 16;
 // An error travels as a header, and clients limit those.
 constexpr size_t kLongestError = 1024;
@@ -282,14 +286,21 @@ class GrpcFrontEnd final : public FrontEnd {
 
  private:
   void poll() {
+    Clock::time_point last_event;
+    int close_events = 0;
     for (Clock::time_point next_sweep;;) {
       void* tag = nullptr;
       bool ok = false;
-      const auto status = port_.queue->AsyncNext(&tag, &ok, std::chrono::system_clock::now() + kSweepInterval);
+      const bool stays_awake = close_events == kCloseEvents && Clock::now() < last_event + kAwakeFor;
+      const auto status = stays_awake
+                              ? port_.queue->AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC))
+                              : port_.queue->AsyncNext(&tag, &ok, std::chrono::system_clock::now() + kSweepInterval);
       if (status == grpc::CompletionQueue::SHUTDOWN) return;
       if (status == grpc::CompletionQueue::GOT_EVENT) {
+        close_events = Clock::now() < last_event + kAwakeFor ? std::min(close_events + 1, kCloseEvents) : 0;
         const Call::Event event = *static_cast<Call::Event*>(tag);
         (event.call->*event.handle)(ok);
+        last_event = Clock::now();
       }
       if (const Clock::time_point now = Clock::now(); now >= next_sweep) {
         next_sweep = now + kSweepInterval;
