@@ -15,7 +15,7 @@ export CCACHE_NOHASHDIR := 1
 # Both Debian 12 and Ubuntu 24.04 have these versions.
 CLANG_FORMAT := clang-format-14
 CLANG_TIDY := clang-tidy-16
-CXX_FILES = $(shell find src include examples python tests fuzz bench -name '*.cc' -o -name '*.h' -o -name '*.c' -o -name '*.[ch]pp')
+CXX_FILES = $(shell find src include examples python tests fuzz bench -name '*.cc' -o -name '*.h' -o -name '*.cuh' -o -name '*.c' -o -name '*.[ch]pp')
 
 .PHONY: help wheel bench-api bench-quantize demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
 	check-arm check-old-x86 check-reports check-rknn check-ray bench-profiling bench-black-box bench-clients bench-serving build configure configure-asan packages venv bench-venv

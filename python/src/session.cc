@@ -1,5 +1,7 @@
 #include "session/session.h"
 
+#include <nanobind/stl/vector.h>
+
 #include <atomic>
 #include <optional>
 
@@ -130,6 +132,13 @@ class BoundSession {
   std::vector<nb::str> output_names_;
 };
 
+ShapeRange to_range(const std::string& input, nb::handle bounds) {
+  std::vector<Shape> shapes;
+  if (!nb::try_cast(bounds, shapes) || shapes.size() != 3)
+    fail("the range of input '{}' must be three shapes: min, opt and max", input);
+  return {input, shapes[0], shapes[1], shapes[2]};
+}
+
 nb::object shape_of(const Port& port) {
   if (!port.declared.shape) return nb::none();
   nb::list sizes;
@@ -175,19 +184,23 @@ void bind_session(nb::module_& module) {
           "__init__",
           [](BoundSession* self, nb::handle model, const char* device, const char* precision, nb::handle threads,
              bool simplify, bool reference_only, nb::handle cache, const nb::dict& node_precisions, nb::handle recipe,
-             const nb::dict& shapes) {
+             const nb::dict& shapes, bool fallback, size_t max_device_memory, const nb::dict& shape_ranges) {
             SessionOptions options{.threads = to_threads(threads),
                                    .device = device,
                                    .precision = precision,
                                    .simplify = simplify,
                                    .reference_only = reference_only,
-                                   .cache = cache.is_none() ? "" : to_path(cache)};
+                                   .cache = cache.is_none() ? "" : to_path(cache),
+                                   .fallback = fallback,
+                                   .max_device_memory = max_device_memory};
+            for (const auto [input, bounds] : shape_ranges)
+              options.shape_ranges.push_back(to_range(from_str(input), bounds));
             for (const auto [node, own] : node_precisions)
               options.node_precisions.emplace_back(from_str(node), from_str(own));
             new (self) BoundSession(model, options, recipe, to_fixed_axes(shapes));
           },
           "model"_a, "device"_a, "precision"_a, "threads"_a.none(), "simplify"_a, "reference_only"_a, "cache"_a.none(),
-          "node_precisions"_a, "recipe"_a.none(), "shapes"_a)
+          "node_precisions"_a, "recipe"_a.none(), "shapes"_a, "fallback"_a, "max_device_memory"_a, "shape_ranges"_a)
       .def("run", &BoundSession::run, "inputs"_a, "Runs the model on inputs by name, and returns outputs by name.")
       .def("_run_watched", &BoundSession::run_watched, "inputs"_a, "stop"_a, "spans"_a.none())
       .def("_tuned_options", &BoundSession::tuned_options)

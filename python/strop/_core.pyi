@@ -37,6 +37,9 @@ class Session:
         node_precisions: dict[str, str],
         recipe: str | os.PathLike[str] | None,
         shapes: dict[str, Sequence[int | None]],
+        fallback: bool,
+        max_device_memory: int,
+        shape_ranges: dict[str, Sequence[Sequence[int]]],
     ) -> None: ...
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]: ...
     def _run_watched(self, inputs: dict[str, Any], stop: StopFlag, spans: list[_Span] | None) -> dict[str, Any]: ...

@@ -32,7 +32,12 @@ class Session(_core.Session):
         node_precisions: Mapping[str, str] | None = None,
         recipe: str | os.PathLike[str] | None = None,
         shapes: Mapping[str, Sequence[int | None]] | None = None,
+        fallback: bool = True,
+        max_device_memory: int | None = None,
+        shape_ranges: Mapping[str, Sequence[Sequence[int]]] | None = None,
     ) -> None:
+        if max_device_memory is not None and max_device_memory < 1:
+            raise _core.Error(f"max_device_memory must be a positive number of bytes, not {max_device_memory}")
         options: dict[str, Any] = {
             "device": device,
             "precision": precision,
@@ -42,6 +47,9 @@ class Session(_core.Session):
             "cache": None if cache is None else os.fspath(cache),
             "node_precisions": dict(node_precisions or {}),
             "shapes": {name: tuple(shape) for name, shape in (shapes or {}).items()},
+            "fallback": fallback,
+            "max_device_memory": max_device_memory or 0,
+            "shape_ranges": dict(shape_ranges or {}),
         }
         if isinstance(model, bytes):
             super().__init__(model, recipe=recipe, **options)

@@ -4,7 +4,9 @@
 #include <unordered_map>
 
 #include "base/cancel.h"
+#include "base/device.h"
 #include "ops/evaluate.h"
+#include "runtime/folding.h"
 #include "runtime/partition.h"
 #include "runtime/plan_cache.h"
 
@@ -26,6 +28,7 @@ class Executor::Stage {
     for (const Value* output : region_.outputs) slots.emplace(output, slots.size());
     if (placement.backend != nullptr) {
       plans_.emplace(region_, compile_region(region_, placement.backend, backends));
+      is_on_device_ = placement.backend->rates().has_value();
     } else {
       for (const Graph* body : region_.nodes[0]->subgraphs())
         bodies_.emplace(body, std::make_unique<Executor>(*body, backends));
@@ -34,7 +37,12 @@ class Executor::Stage {
 
   void run(std::vector<Tensor>& tensors, Trace* trace) const {
     std::vector<const Tensor*> operands(inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) operands[i] = &tensors[inputs[i]];
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Tensor& operand = tensors[inputs[i]];
+      if (operand.device() != nullptr && (!is_on_device_ || region_.sizing.contains(region_.inputs[i])))
+        operand = operand.on_host();
+      operands[i] = &operand;
+    }
     const std::span<Tensor> outputs(tensors.data() + first_output_, region_.outputs.size());
     // Where a type was unknown at load, an operand may turn out to be a container or an empty optional.
     if (plans_ && std::all_of(operands.begin(), operands.end(), is_plain)) {
@@ -43,6 +51,27 @@ class Executor::Stage {
       NodeByNode(*this, operands, trace).run_all(outputs);
     }
     for (const size_t slot : last_reads) tensors[slot] = {};
+  }
+
+  /// Each sample has the facts of all the slots. Those that do not follow from shapes stay unknown.
+  bool rehearse(std::vector<std::vector<Fact>>& samples) const {
+    std::vector<std::vector<Fact>> operands;
+    for (std::vector<Fact>& facts : samples) {
+      check_cancelled();
+      std::vector<Fact> own;
+      for (const size_t slot : inputs) own.push_back(facts[slot]);
+      if (!plans_ || !infer_region(region_, own, std::span(facts).subspan(first_output_, region_.outputs.size()))) {
+        // The first sample is the one to tune for.
+        if (operands.empty()) return !is_on_device_ && bodies_.empty();
+        continue;
+      }
+      for (size_t i = 0; i < own.size(); ++i) {
+        if (!region_.sizing.contains(region_.inputs[i])) own[i] = own[i].type();
+      }
+      operands.push_back(std::move(own));
+    }
+    plans_->program().rehearse(operands);
+    return true;
   }
 
   std::vector<size_t> inputs;
@@ -99,6 +128,7 @@ class Executor::Stage {
 
   Region region_;
   size_t first_output_;
+  bool is_on_device_ = false;
   std::optional<PlanCache> plans_;
   std::unordered_map<const Graph*, std::unique_ptr<Executor>> bodies_;
 };
@@ -140,6 +170,14 @@ Executor::Executor(const Graph& graph, std::span<Backend* const> backends) {
 }
 
 Executor::~Executor() = default;
+
+bool Executor::rehearse(std::span<const std::vector<Fact>> samples) const {
+  std::vector<std::vector<Fact>> facts(samples.begin(), samples.end());
+  for (std::vector<Fact>& slots : facts) slots.resize(slot_count_);
+  bool is_whole = true;
+  for (const auto& stage : stages_) is_whole &= stage->rehearse(facts);
+  return is_whole;
+}
 
 std::vector<Tensor> Executor::run(std::vector<Tensor> arguments, Trace* trace) const {
   std::vector<Tensor> tensors = std::move(arguments);

@@ -14,6 +14,10 @@ class Executor {
   /// `arguments` are the graph's inputs, followed by `captures()`. An output may share memory with anything.
   std::vector<Tensor> run(std::vector<Tensor> arguments, Trace* trace) const;
 
+  /// Has each region's program rehearse the facts that follow from each sample of the graph's inputs. Returns false if
+  /// some region was left out, since its shapes depend on data.
+  bool rehearse(std::span<const std::vector<Fact>> samples) const;
+
   /// The outer values, other than constants, that a subgraph reads.
   const std::vector<const Value*>& captures() const { return captures_; }
 

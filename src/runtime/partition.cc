@@ -136,10 +136,11 @@ std::unique_ptr<Program> compile_region(const Region& region, Backend*& backend,
   }
 }
 
-void warn_of_fallback(const Graph& graph, const Backend& backend) {
+void announce_fallback(const Graph& graph, const Backend& backend, bool allowed) {
   const auto left = std::ranges::count_if(
       graph.nodes(), [&](const Node& node) { return !can_be_planned(node) || backend.refusal(node).has_value(); });
   if (left == 0) return;
+  if (!allowed) fail("{} leaves {} of {} nodes to the CPU", backend.name(), left, graph.nodes().size());
   log(LogLevel::kWarning, "{0} leaves {1} of {2} nodes to the CPU: 'strop inspect --device {0}' says why",
       backend.name(), left, graph.nodes().size());
 }

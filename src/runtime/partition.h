@@ -19,8 +19,8 @@ std::vector<Placement> partition(const Graph& graph, std::span<Backend* const> b
 std::unique_ptr<Program> compile_region(const Region& region, Backend*& backend, std::span<Backend* const> backends,
                                         std::string* failure = nullptr);
 
-/// Says how many nodes `backend` leaves to others, if any.
-void warn_of_fallback(const Graph& graph, const Backend& backend);
+/// Says how many nodes `backend` leaves to others, if any. Unless that is `allowed`, it fails.
+void announce_fallback(const Graph& graph, const Backend& backend, bool allowed);
 
 /// The inputs whose elements decide the shape of one of the node's outputs.
 std::vector<const Value*> sizing_operands(const Node& node);

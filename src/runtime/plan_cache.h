@@ -14,6 +14,7 @@ class PlanCache {
   PlanCache(const Region& region, std::unique_ptr<Program> program);
 
   std::shared_ptr<const Plan> plan_for(std::span<const Tensor* const> inputs) const;
+  const Program& program() const { return *program_; }
 
  private:
   struct Key {

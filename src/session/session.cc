@@ -6,8 +6,12 @@
 #include <unordered_map>
 
 #include "backends/cpu/backend.h"
+#include "backends/cuda/backend.h"
+#include "backends/cuda/run/device.h"
+#include "base/device.h"
 #include "base/fork.h"
 #include "base/limits.h"
+#include "base/log.h"
 #include "base/thread_pool.h"
 #include "io/files.h"
 #include "io/onnx.h"
@@ -15,6 +19,7 @@
 #include "rewrite/prepare.h"
 #include "runtime/executor.h"
 #include "runtime/partition.h"
+#include "session/ranges.h"
 
 namespace strop {
 namespace {
@@ -38,8 +43,8 @@ void check_input(const Port& port, const Tensor& tensor) {
 
 int checked_threads(const SessionOptions& options) {
   constexpr int kMaxThreads = 1024;
-  if (options.device != "cpu" && !is_plugin_device(options.device))
-    fail("device '{}' is not available: this build runs on cpu, and on the devices of loaded plug-ins", options.device);
+  if (options.device != "cpu" && !cuda::ordinal_of(options.device) && !is_plugin_device(options.device))
+    fail("device '{}' is not available: there are cpu, cuda and the devices of loaded plug-ins", options.device);
   if (options.threads < 0 || options.threads > kMaxThreads)
     fail("threads must be from 1 to {}, not {}", kMaxThreads, options.threads);
   return options.threads > 0 ? options.threads : available_cores();
@@ -119,30 +124,44 @@ std::string identity_of(const Model& model, const SessionOptions& options) {
 }
 
 struct Compiled {
-  Compiled(Model source, const SessionOptions& options)
-      : model(std::move(source)),
-        cpu(cpu::make_backend({.threads = options.threads,
+  Compiled(Model source, const SessionOptions& options) : model(std::move(source)) {
+    const auto precision_of = precisions_by_origin(model, options);
+    if (const std::optional<int> ordinal = cuda::ordinal_of(options.device)) {
+      // What falls back runs in f32.
+      cpu = cpu::make_backend({.threads = options.threads});
+      if (!options.reference_only) {
+        device = std::make_unique<cuda::CudaBackend>(cuda::BackendOptions{
+            *ordinal, options.threads, options.precision, precision_of, options.cache, options.max_device_memory});
+      }
+    } else {
+      cpu = cpu::make_backend({.threads = options.threads,
                                .precision = options.precision,
-                               .precision_of = precisions_by_origin(model, options),
+                               .precision_of = precision_of,
                                .cache = options.cache,
-                               .identity = options.cache.empty() ? "" : identity_of(model, options)})) {
+                               .identity = options.cache.empty() ? "" : identity_of(model, options)});
+      if (!options.reference_only) device = open_plugin_backend(options.device, options.threads, options.precision);
+    }
     prepare_for_engine(model, options.simplify);
+    if (device && options.simplify) device->prepare(*model.graph);
     model.functions.clear();
     model.graph->collect();
     std::vector<Backend*> backends;
-    if (!options.reference_only) {
-      plugin = open_plugin_backend(options.device, options.threads, options.precision);
-      if (plugin) backends.push_back(plugin.get());
-      backends.push_back(cpu.get());
-      if (plugin) warn_of_fallback(*model.graph, *plugin);
-    }
+    if (device) backends.push_back(device.get());
+    if (!options.reference_only) backends.push_back(cpu.get());
+    if (device) announce_fallback(*model.graph, *device, options.fallback);
     executor.emplace(*model.graph, backends);
     detach_from_file(*model.graph, options.threads);
+    if (options.shape_ranges.empty()) return;
+    const std::vector<std::vector<Fact>> samples = sample_ranges(model.graph->input_ports, options.shape_ranges);
+    if (device && device->rates() && !executor->rehearse(samples))
+      log(LogLevel::kWarning,
+          "part of the model is not prepared ahead: its shapes depend on data, or the optimal ones do not fit it");
   }
 
   Model model;
   std::unique_ptr<Backend> cpu;
-  std::unique_ptr<Backend> plugin;
+  /// Null where the session runs on the CPU alone.
+  std::unique_ptr<Backend> device;
   std::optional<Executor> executor;
 };
 
@@ -187,7 +206,17 @@ const std::vector<Port>& Session::outputs() const { return state_->usual->model.
 const std::vector<SourceNode>& Session::source_nodes() const { return state_->usual->model.source_nodes; }
 int Session::threads() const { return state_->options.threads; }
 
-std::vector<Tensor> Session::run(std::span<const Tensor> given, Trace* trace) const {
+DeviceMemoryUse Session::device_memory() const {
+  const auto* backend = dynamic_cast<const cuda::CudaBackend*>(state_->usual->device.get());
+  if (backend == nullptr) return {};
+  const cuda::Pool& pool = *backend->device()->pool;
+  return {pool.held(cuda::Pool::Use::kWeights), pool.held(cuda::Pool::Use::kArena), pool.held(), pool.peak()};
+}
+
+std::vector<Tensor> Session::run(std::span<const Tensor> given, Trace* trace) const { return run(given, {}, trace); }
+
+std::vector<Tensor> Session::run(std::span<const Tensor> given, const DeviceRun& how, Trace* trace) const {
+  const StreamScope stream(how.stream);
   const std::vector<Port>& ports = inputs();
   if (given.size() != ports.size()) fail("the model takes {} inputs, but got {}", ports.size(), given.size());
   std::vector<Tensor> arguments(ports.size());
@@ -203,8 +232,10 @@ std::vector<Tensor> Session::run(std::span<const Tensor> given, Trace* trace) co
   }
   std::vector<Tensor> results =
       (overrides ? state_->general() : *state_->usual).executor->run(std::move(arguments), trace);
+  if (!how.outputs_on_device) bring_to_host(results);
   for (Tensor& result : results) {
     if (result.is_shared() || is_container(result.dtype())) result = result.clone();
+    if (result.device() != nullptr && !how.stream) result.device()->wait();
   }
   return results;
 }

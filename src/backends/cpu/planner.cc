@@ -5,9 +5,9 @@
 #include "backends/cpu/chain.h"
 #include "backends/cpu/copy.h"
 #include "backends/cpu/lower/lowerings.h"
-#include "backends/folding.h"
 #include "ops/movement.h"
 #include "ops/recurrent.h"
+#include "runtime/folding.h"
 
 namespace strop::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/planner.h"
 #include "backends/cpu/weights.h"
-#include "backends/faults.h"
+#include "runtime/faults.h"
 
 namespace strop::cpu {
 

@@ -20,4 +20,8 @@ struct Outcome {
 /// shape. An input that was left out is null.
 Outcome infer_and_fold(const Region& region, const Node& node, const std::vector<const Fact*>& inputs);
 
+/// Sets the facts of a region's outputs from those of its inputs. Returns false, and sets none, if the inputs are not
+/// known well enough or do not fit.
+bool infer_region(const Region& region, std::span<const Fact> inputs, std::span<Fact> outputs);
+
 }  // namespace strop

@@ -1,12 +1,13 @@
-#include "backends/folding.h"
+#include "runtime/folding.h"
 
 #include <algorithm>
+#include <unordered_map>
 
-#include "backends/faults.h"
 #include "base/cancel.h"
 #include "base/memory.h"
 #include "ops/evaluate.h"
 #include "ops/infer.h"
+#include "runtime/faults.h"
 
 namespace strop {
 
@@ -50,6 +51,28 @@ Outcome infer_and_fold(const Region& region, const Node& node, const std::vector
   } catch (const Unknown&) {  // It depends on data.
   }
   return {std::move(results), cost};
+}
+
+bool infer_region(const Region& region, std::span<const Fact> inputs, std::span<Fact> outputs) {
+  std::unordered_map<const Value*, Fact> facts;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].has_static_shape() || (region.sizing.contains(region.inputs[i]) && !inputs[i].is_constant()))
+      return false;
+    facts.emplace(region.inputs[i], inputs[i]);
+  }
+  try {
+    for (const Node* node : region.nodes) {
+      std::vector<const Fact*> operands;
+      for (const Value* input : node->inputs())
+        operands.push_back(input == nullptr ? nullptr : (facts.contains(input) ? &facts.at(input) : &input->fact));
+      Outcome outcome = infer_and_fold(region, *node, operands);
+      for (size_t i = 0; i < outcome.outputs.size(); ++i) facts[node->output(i)] = std::move(outcome.outputs[i]);
+    }
+  } catch (const Error&) {
+    return false;
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = facts.at(region.outputs[i]);
+  return true;
 }
 
 }  // namespace strop

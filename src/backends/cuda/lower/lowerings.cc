@@ -1,0 +1,42 @@
+#include "backends/cuda/lower/lowerings.h"
+
+namespace strop::cuda {
+namespace {
+
+constexpr Offer (*kFamilies[])(const Node&) = {
+    find_elementwise,
+    find_movement,
+};
+
+std::optional<std::string> type_refusal(const Node& node) {
+  for (const std::span<Value* const> operands : {node.inputs(), node.outputs()}) {
+    for (const Value* operand : operands) {
+      if (operand == nullptr || !type_name(operand->fact.dtype).empty()) continue;
+      if (operand->fact.dtype == DType::kUndefined)
+        return fmt::format("the type of '{}' is not known before the run", operand->name);
+      return fmt::format("there are no kernels for {}", name_of(operand->fact.dtype));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Offer find_lowering(const Node& node) {
+  // Planning computes its outputs.
+  if (node.op->reads_only_shapes) return {[](Planner&) {}};
+  if (std::optional<std::string> why = type_refusal(node)) return refuse(*why);
+  for (const auto find : kFamilies) {
+    if (Offer offer = find(node)) return offer;
+  }
+  return refuse(fmt::format("there is no kernel for {}", node.op_type));
+}
+
+Offer first_of(std::initializer_list<Offer> offers) {
+  for (const Offer& offer : offers) {
+    if (offer) return offer;
+  }
+  return {};
+}
+
+}  // namespace strop::cuda
