@@ -1,0 +1,49 @@
+"""What the tests of the CUDA back end share."""
+
+import ctypes
+import os
+from pathlib import Path
+
+import numpy as np
+from support import ROOT, assert_same, load, one_node, relative_error
+
+IS_REAL = os.environ.get("STROP_TEST_GPU") == "1"
+EMULATOR = ROOT / "build" / "tests" / "emulator" / "libcuda.so.1"
+TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "lib64"
+
+ENVIRONMENT = {"XDG_CACHE_HOME": str(ROOT / "build" / "cache")}
+if not IS_REAL:
+    ENVIRONMENT |= {"STROP_CUDA_LIBRARIES": f"{EMULATOR.parent}:{TOOLKIT}", "CUDA_FORCE_PTX_JIT": "1"}
+
+
+def emulator_count(name):
+    """How often the driver's function was called, or a sum such as `kernels` or `bytes to host`."""
+    count = ctypes.CDLL(str(EMULATOR)).emulator_count
+    count.restype = ctypes.c_int64
+    return count(name.encode())
+
+
+def on_gpu(model, **options):
+    """A session that runs every node on the GPU."""
+    return load(model, **{"device": "cuda", "fallback": False, "threads": 2, **options})
+
+
+def assert_matches_reference(model, feed, rtol=1e-4, atol=1e-5, **options):
+    """Runs twice, since the second run finds the arena used. Returns the session."""
+    expected = load(model, reference_only=True, simplify=False).run(feed)
+    session = on_gpu(model, **options)
+    for _ in range(2):
+        assert_same(session.run(feed), expected, rtol, atol)
+    return session
+
+
+def assert_node_matches(op_type, inputs, *, rtol=1e-4, atol=1e-5, **node):
+    """Takes what `one_node` does."""
+    return assert_matches_reference(*one_node(op_type, inputs, **node), rtol, atol, simplify=False)
+
+
+def error_on_gpu(model, feed, **options):
+    """The largest relative error of any output."""
+    expected = load(model, reference_only=True, simplify=False).run(feed)
+    actual = on_gpu(model, **options).run(feed)
+    return np.max([relative_error(actual[name], array) for name, array in expected.items()])
