@@ -202,7 +202,7 @@ class Soak:
         with closing(writer):
             writer.write(_post(f"/v2/repository/models/{self.server.model}/load", b"{}"))
             status, _, _ = await _read_answer(reader)
-        return "loaded" if status == 200 else f"HTTP {status}"
+        return "loaded" if status == 200 else "refused" if status == 503 else f"HTTP {status}"
 
     async def count(self, kind: str, client: Client) -> None:
         try:

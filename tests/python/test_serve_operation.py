@@ -306,6 +306,18 @@ def test_connections_are_bounded(repository):
         eventually(lambda: call(served, "GET", "/v2")[0] == 200)
 
 
+def test_a_burst_far_past_the_limit_on_connections_is_answered(repository):
+    with serving(repository, "--max-connections", 2) as served, contextlib.ExitStack() as stack:
+        peers = [stack.enter_context(connect(served)) for _ in range(400)]
+        statuses = []
+        for position, peer in enumerate(peers):
+            peer.sendall(b"GET /v2 HTTP/1.1\r\n\r\n")
+            statuses.append(peer.recv(12))
+            if position >= 2:
+                peer.close()
+        assert statuses == [b"HTTP/1.1 200"] * 2 + [b"HTTP/1.1 503"] * 398
+
+
 def test_slow_clients_are_cut_off(tmp_path):
     add_model(tmp_path, "m", "g (int64[1] size) => (float[n] y) { y = ConstantOfShape(size) }")
     body = json.dumps(request_of(size=np.int64([10**7])) | {"parameters": {"binary_data_output": True}}).encode()

@@ -65,7 +65,7 @@ class HttpConnection : public Connection, public std::enable_shared_from_this<Ht
     surplus_ = surplus;
     next_request();
     // It has yet to show that it is a client at all.
-    deadline_ = Clock::now() + (surplus ? kLinger : duration_of(limits_.transfer_seconds));
+    allow(limits_.transfer_seconds);
   }
 
   void check_time(Clock::time_point now) override {

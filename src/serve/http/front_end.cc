@@ -211,21 +211,23 @@ class HttpFrontEnd : public FrontEnd {
  private:
   void accept() {
     if (!acceptor_.is_open()) return;
+    // Further clients wait in the kernel's queue, since closing on them would lose their requests.
+    if (router_.connections - kSurplus >= server_.options().limits.connections) return accept_after(1ms);
     Loop& loop = loops_[accepted_++ % loops_.size()];
     acceptor_.async_accept(loop.context, [this, &loop](error_code error, Socket socket) {
-      if (error) {
-        // It is out of files, most likely, and trying again at once would spin.
-        pause_.expires_after(20ms);
-        return pause_.async_wait([this](error_code) { accept(); });
-      }
+      // It is out of files, most likely, and trying again at once would spin.
+      if (error) return accept_after(20ms);
+      const bool surplus = router_.connections++ >= server_.options().limits.connections;
       accept();
-      const int surplus = router_.connections + 1 - server_.options().limits.connections;
-      if (surplus > kSurplus) return;
-      ++router_.connections;
       asio::dispatch(loop.context, [this, &loop, surplus, socket = std::move(socket)]() mutable {
-        adopt(loop, std::move(socket), surplus > 0);
+        adopt(loop, std::move(socket), surplus);
       });
     });
+  }
+
+  void accept_after(Clock::duration pause) {
+    pause_.expires_after(pause);
+    pause_.async_wait([this](error_code) { accept(); });
   }
 
   void adopt(Loop& loop, Socket socket, bool surplus) {

@@ -10,9 +10,9 @@ from networks import normal
 from support import one_node, parse
 
 EDGES = np.array([0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -7, 30, -100, 1e-20, 3e38, np.inf, -np.inf, np.nan], np.float32)
-FUNCTIONS = """Abs Neg Sign Floor Ceil Round Reciprocal Sqrt Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh
-    Atanh Relu LeakyRelu ThresholdedRelu Elu Selu Celu Shrink Sigmoid HardSigmoid HardSwish Mish Softplus Softsign Gelu
-    IsNaN IsInf"""
+FUNCTIONS = """Abs Neg Sign Floor Ceil Round Reciprocal Sqrt Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh
+    Asinh Acosh Atanh Relu LeakyRelu ThresholdedRelu Elu Selu Celu Shrink Sigmoid HardSigmoid HardSwish Mish Softplus
+    Softsign Gelu IsNaN IsInf"""
 
 
 def side_by_side(op_types, declared, operands):
