@@ -70,10 +70,12 @@ class Model:
     outputs: tuple[str, ...]
     sizes: tuple[Size, ...]
     """The first is benchmarked. The second is traced, so none of its values is 0 or 1, which dynamo would fix."""
+    seeded: bool = False
+    """Whether seeded weights take the place of the repository's, so that nothing is downloaded."""
 
     @property
     def path(self) -> Path:
-        return cache_folder() / "suite" / f"{self.name}.onnx"
+        return cache_folder() / "suite" / f"{self.name}{'-seeded' if self.seeded else ''}.onnx"
 
     def feed(self, size: Size, seed: int = 0) -> Tensors:
         rng = np.random.default_rng(seed)

@@ -9,9 +9,25 @@ from torch import Tensor
 
 from bench.suite.model import Model
 from bench.suite.networks.adapter import Adapter
+from bench.suite.networks.seeded import calibrated
+
+# What each repository's configuration has beyond its architecture's defaults, for seeded weights.
+CONFIGURATIONS: dict[str | None, tuple[str, dict[str, int]]] = {
+    "google/vit-base-patch16-224": ("vit", {"num_labels": 1000}),
+    "google-bert/bert-base-uncased": ("bert", {}),
+    "sentence-transformers/all-MiniLM-L6-v2": (
+        "bert",
+        {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536},
+    ),
+    "openai/whisper-tiny": ("whisper", {}),
+    "openai-community/gpt2": ("gpt2", {}),
+}
 
 
 def load(auto_class: Any, model: Model) -> Any:
+    if model.seeded:
+        architecture, settings = CONFIGURATIONS[model.weights]
+        return auto_class.from_config(transformers.AutoConfig.for_model(architecture, **settings))
     return auto_class.from_pretrained(model.weights, dtype=torch.float32)
 
 
@@ -26,7 +42,10 @@ def by_keyword(model: Model, network: Any) -> Adapter:
 
 
 def timm_classifier(model: Model) -> Adapter:
-    network = timm.create_model(f"hf-hub:{model.weights}", pretrained=True)
+    if model.seeded:
+        network = calibrated(timm.create_model(str(model.weights).removeprefix("timm/")), model)
+    else:
+        network = timm.create_model(f"hf-hub:{model.weights}", pretrained=True)
     return Adapter(model, network, lambda inputs: [network(inputs["image"])])
 
 

@@ -19,6 +19,9 @@ def calibrated(network: nn.Module, model: Model) -> nn.Module:
             nn.init.normal_(norm.bias, 0.25, 0.25)
             norm.momentum = 1.0
             norm.train()
+    for name, parameter in network.named_parameters():
+        if name.endswith(".gamma"):  # A layer scale starts near zero, which would hide its block.
+            nn.init.uniform_(parameter, 0.1, 0.3)
     with torch.no_grad():
         network(*map(torch.from_numpy, model.feed(model.sizes[0], seed=1).values()))
     return network.eval()
