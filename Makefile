@@ -12,13 +12,19 @@ JOBS := $(shell nproc)
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
+# The tests of the CUDA back end need NVRTC and NVIDIA's headers: the toolkit's, or else those of its wheels.
+CUDA_VENV := $(CACHE)/cuda-venv
+CUDA_WHEELS := $(CUDA_VENV)/cu13
+export CUDA_HOME := $(or $(CUDA_HOME),$(patsubst %/include/cuda.h,%,$(wildcard /usr/local/cuda/include/cuda.h)),$(CUDA_WHEELS))
+
 # Both Debian 12 and Ubuntu 24.04 have these versions.
 CLANG_FORMAT := clang-format-14
 CLANG_TIDY := clang-tidy-16
 CXX_FILES = $(shell find src include examples python tests fuzz bench -name '*.cc' -o -name '*.h' -o -name '*.cuh' -o -name '*.c' -o -name '*.[ch]pp')
 
 .PHONY: help wheel bench-api bench-quantize demo test lint bench bench-measurement bench-optimizers fuzz check-all check-asan check-tsan check-models check-install \
-	check-arm check-old-x86 check-reports check-rknn check-ray bench-profiling bench-black-box bench-clients bench-serving build configure configure-asan packages venv bench-venv
+	check-arm check-old-x86 check-reports check-rknn check-ray bench-profiling bench-black-box bench-clients bench-serving build configure configure-asan packages venv bench-venv \
+	bench-cuda check-cuda cuda-tools
 # The builds and the timings each want the whole machine.
 .NOTPARALLEL:
 
@@ -47,6 +53,9 @@ lint: configure ## Check format, lint and types
 
 bench: build bench-venv ## Time Strop beside ONNX Runtime and OpenVINO: every part, or PARTS="int8 start"
 	$(BENCH_PYTHON) -m bench.engines $(if $(PARTS),--parts $(PARTS))
+
+bench-cuda: build bench-venv ## On a GPU, check the suite and time it beside torch.compile: every model, or MODELS="resnet50"
+	$(BENCH_PYTHON) -m bench.cuda $(MODELS)
 
 bench-optimizers: build bench-venv ## Compare strop optimize with other simplifiers
 	$(BENCH_PYTHON) -m bench.optimizers
@@ -78,7 +87,15 @@ bench-clients: build bench-venv ## Time programs written for ONNX Runtime, on it
 fuzz: configure-asan venv ## Fuzz the parsers and the engine
 	PYTHON=$(VENV)/bin/python fuzz/run
 
-check-all: test check-asan check-tsan check-arm check-old-x86 check-models check-ray check-reports check-install ## Run the tests and every slow check
+check-all: test check-cuda check-asan check-tsan check-arm check-old-x86 check-models check-ray check-reports check-install ## Run the tests and every slow check
+
+# With STROP_TEST_GPU=1, these run on a real GPU.
+EMULATED := $(if $(STROP_TEST_GPU),,CUDA_FORCE_PTX_JIT=1 \
+	STROP_CUDA_LIBRARIES=$(CURDIR)/build/tests/emulator:$(CUDA_HOME)/lib64:$(CUDA_HOME)/lib)
+
+check-cuda: build ## Run ONNX's node tests, STROP_CASES and the kernels' trials on the CUDA back end, emulated
+	$(EMULATED) XDG_CACHE_HOME=$(CURDIR)/build/cache STROP_GPU_TRIALS=5 build/tests/cpp/kernels_test --gtest_brief=1
+	$(VENV)/bin/python -m pytest -m slow
 
 # One build serves the sanitized tests and the fuzzers.
 configure-asan: packages
@@ -149,7 +166,7 @@ wheel: packages venv ## Write an sdist and a self-contained wheel to dist/
 	rm -f dist/strop-*
 	PATH="$(VENV)/bin:$$PATH" CXX=$${CXX:-c++} $(VENV)/bin/python tools/build_wheel.py dist
 
-configure: packages venv
+configure: packages venv cuda-tools
 	cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(VENV)/bin/python --log-level=WARNING
 
 packages:
@@ -164,6 +181,12 @@ endef
 
 venv: packages
 	$(call install_requirements,$(VENV),requirements-dev.txt)
+
+cuda-tools: packages
+ifeq ($(CUDA_HOME),$(CUDA_WHEELS))
+	$(call install_requirements,$(CUDA_VENV),tests/emulator/requirements.txt)
+	@ln -sfn $(CUDA_VENV)/lib/*/site-packages/nvidia/cu13 $(CUDA_WHEELS)
+endif
 
 bench-venv: packages
 	$(call install_requirements,$(BENCH_VENV),bench/requirements.txt)

@@ -26,3 +26,14 @@ endforeach()
 # Only for emulated processors: natively, pytest runs the same cases.
 add_executable(stored_cases EXCLUDE_FROM_ALL cases/stored_cases.cc)
 target_link_libraries(stored_cases PRIVATE test_support)
+
+# The kernels' trials again, on the CUDA back end. `make check-cuda` takes more of them.
+if(TARGET emulator AND NOT STROP_SANITIZE)
+  add_test(NAME cuda_emulated COMMAND kernels_test --gtest_brief=1)
+  add_test(NAME cuda_compiled COMMAND kernels_test --gtest_brief=1)
+  cmake_path(GET CUDA_INCLUDE PARENT_PATH toolkit)
+  set(libraries STROP_CUDA_LIBRARIES=$<TARGET_FILE_DIR:emulator>:${toolkit}/lib64:${toolkit}/lib)
+  set_tests_properties(cuda_emulated PROPERTIES ENVIRONMENT
+                       "${libraries};CUDA_FORCE_PTX_JIT=1;XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache;STROP_GPU_TRIALS=40")
+  set_tests_properties(cuda_compiled PROPERTIES ENVIRONMENT "${libraries};STROP_COMPILED_TRIALS=1000")
+endif()

@@ -9,7 +9,8 @@ from support import ROOT, assert_same, load, one_node, relative_error
 
 IS_REAL = os.environ.get("STROP_TEST_GPU") == "1"
 EMULATOR = ROOT / "build" / "tests" / "emulator" / "libcuda.so.1"
-TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "lib64"
+TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+TOOLKIT /= "lib64" if (TOOLKIT / "lib64").exists() else "lib"
 
 ENVIRONMENT = {"XDG_CACHE_HOME": str(ROOT / "build" / "cache")}
 if not IS_REAL:

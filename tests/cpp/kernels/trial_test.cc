@@ -3,12 +3,15 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cfloat>
 #include <cmath>
 #include <list>
 #include <map>
 
 #include "backends/cpu/backend.h"
+#include "base/device.h"
+#include "kernels/gpu_trial.h"
 #include "ops/evaluate.h"
 #include "runtime/executor.h"
 
@@ -50,18 +53,20 @@ std::string fault_in(const Trial& trial, const Trace& trace) {
   return found ? "" : trial.kernel + " did not run";
 }
 
-std::string run_on(Backend* backend, Trial& trial, const std::vector<Tensor>& expected, Trace& trace) {
+std::string run_on(std::span<Backend* const> backends, Trial& trial, const std::vector<Tensor>& expected,
+                   Trace& trace) {
   // Packing takes a constant's elements out of the graph, and the next back end needs them again.
   std::vector<std::pair<Value*, Tensor>> constants;
   for (Value* constant : trial.graph().constants()) constants.emplace_back(constant, constant->fact.value);
-  const std::vector<Tensor> actual = Executor(trial.graph(), {&backend, 1}).run(trial.arguments, &trace);
+  std::vector<Tensor> actual = Executor(trial.graph(), backends).run(trial.arguments, &trace);
+  bring_to_host(actual);
   for (const auto& [constant, elements] : constants) constant->fact.value = elements;
 
   for (size_t i = 0; i < expected.size(); ++i) {
     const std::string fault = mismatch(trial, actual[i], expected[i]);
     if (!fault.empty()) return fmt::format("output {}: {}", i, fault);
   }
-  return fault_in(trial, trace);
+  return {};
 }
 
 }  // namespace
@@ -83,22 +88,29 @@ std::set<std::string> run_trials(int count, const std::function<void(Trial&)>& d
     for (const int threads : {1, 3})
       backends.emplace_back(&kernels, threads, cpu::make_backend({threads, kernels, std::string(precision)}));
   }
-  const auto first_fault = [&](Trial& trial) -> std::string {
+  const std::unique_ptr<Backend> gpu = runs_on_gpu(0) && precision == "f32" ? open_gpu() : nullptr;
+  const std::unique_ptr<Backend> remainder = cpu::make_backend({});
+  const auto first_fault = [&](Trial& trial, int seed) -> std::string {
     const std::vector<Tensor> expected = interpret(trial.graph(), trial.arguments);
     for (const auto& [kernels, threads, backend] : backends) {
       Trace trace;
-      const std::string fault = run_on(backend.get(), trial, expected, trace);
+      std::string fault = run_on(std::array{backend.get()}, trial, expected, trace);
+      if (fault.empty()) fault = fault_in(trial, trace);
       for (const TraceSpan& span : trace) tables_of[span.kernel->kernel].insert(kernels);
       if (!fault.empty()) return fmt::format("{} on {} threads: {}", kernels->name, threads, fault);
     }
-    return {};
+    if (is_compiled(seed)) compile_for_a_chip(trial, *remainder);
+    Trace trace;
+    const std::string fault =
+        gpu && runs_on_gpu(seed) ? run_on(std::array{gpu.get(), remainder.get()}, trial, expected, trace) : "";
+    return fault.empty() ? fault : "on the GPU: " + fault;
   };
   for (int seed = 0, failures = 0; seed < count && failures < kMostFailures; ++seed) {
     Trial& trial = trials.emplace_back(seed);
     std::string fault;
     const std::string error = error_of([&] {
       draw(trial);
-      fault = first_fault(trial);
+      fault = first_fault(trial, seed);
     });
     if (error.empty() && fault.empty()) continue;
     ADD_FAILURE() << "seed " << seed << ": " << error << fault << "\n" << listing(trial.graph());

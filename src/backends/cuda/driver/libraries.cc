@@ -52,7 +52,7 @@ std::vector<fs::path> search_folders(std::string_view wheel) {
   }
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
     if (const char* toolkit = std::getenv(variable); toolkit != nullptr && *toolkit != '\0')
-      folders.push_back(fs::path(toolkit) / "lib64");
+      folders.insert(folders.end(), {fs::path(toolkit) / "lib64", fs::path(toolkit) / "lib"});
   }
   folders.insert(folders.end(), {{}, "/usr/local/cuda/lib64"});
   return folders;
