@@ -1,8 +1,11 @@
 """What the tests of the CUDA back end share."""
 
+import contextlib
 import ctypes
 import os
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from support import ROOT, assert_same, load, one_node, relative_error
@@ -22,6 +25,29 @@ def emulator_count(name):
     count = ctypes.CDLL(str(EMULATOR)).emulator_count
     count.restype = ctypes.c_int64
     return count(name.encode())
+
+
+@contextlib.contextmanager
+def every_candidate_checked():
+    """Makes sure that every candidate of every step that is planned inside is right, and not only the chosen one.
+
+    The tuner ignores earlier results, though not compiled kernels, so it runs each candidate and compares it with the
+    first. This fails if one is dropped. Check the results too, as with `assert_matches_reference`: that all agree does
+    not show that the first is right. It also serves as a decorator, `@every_candidate_checked()`.
+    """
+    with tempfile.TemporaryFile() as log, mock.patch.dict(os.environ, STROP_CUDA_TUNE="again"):
+        standard_error = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
+            log.seek(0)
+            text = log.read()
+            os.write(2, text)
+    dropped = [line for line in text.decode(errors="replace").splitlines() if " is dropped: " in line]
+    assert not dropped, "\n".join(dropped)
 
 
 def on_gpu(model, **options):

@@ -74,6 +74,7 @@ Schedule Planner::plan(std::vector<Fact> inputs) && {
       blueprint_.lowerings[position](*this);
   }
   for (const Value* output : region.outputs) schedule_.outputs.push_back(finish_output(output));
+  for (const Precision each : blueprint_.precisions) schedule_.precision = std::max(schedule_.precision, each);
   return std::move(schedule_);
 }
 

@@ -60,7 +60,7 @@ void CudaProgram::rehearse(std::span<const std::vector<Fact>> samples) const {
   done.least = done.optimal = done.most = shapes_of(samples[0]);
   Schedule tuned = schedule(samples[0]);
   tune(*device_, tuned);
-  for (const Step& step : tuned.steps) done.choices[step.key] = step.candidates[0].name;
+  for (const Step& step : tuned.steps) done.choices[step.key] = step.general_choice;
   done.kept.push_back(make_plan(*device_, std::move(tuned)));
 
   std::set<std::shared_ptr<const Constant>> weights;

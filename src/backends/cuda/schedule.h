@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "backends/cuda/chip.h"
 #include "backends/cuda/constant.h"
 #include "base/trace.h"
 
@@ -57,11 +58,30 @@ struct Launch {
   Ints sizes;
 };
 
+struct Request;
+class Routine;
+
+/// A call of one of NVIDIA's libraries. Both classes are in `vendor/`.
+struct LibraryCall {
+  std::shared_ptr<const Request> request;
+  std::vector<Access> buffers;
+  /// The tuner sets it, and adds a buffer for its workspace.
+  std::shared_ptr<const Routine> routine;
+};
+
 /// One way to do a step.
 struct Candidate {
+  std::vector<Access> accesses() const {
+    std::vector<Access> all = call ? call->buffers : std::vector<Access>();
+    for (const Launch& launch : launches) all.insert(all.end(), launch.buffers.begin(), launch.buffers.end());
+    return all;
+  }
+
   /// Such as `mma 64x64x32`. No two candidates of a step share one.
   std::string name;
   std::vector<Launch> launches;
+  /// It comes before the launches. A step's first candidate has none.
+  std::optional<LibraryCall> call;
 };
 
 struct Step {
@@ -70,6 +90,8 @@ struct Step {
   KernelInfo info;
   /// The first is the planner's guess. Where there are more, the fastest that agrees with the first is used.
   std::vector<Candidate> candidates;
+  /// After tuning, the name of the fastest that calls no library, and so can serve a new shape at once.
+  std::string general_choice;
 };
 
 /// The name of a candidate, by the key of its step.
@@ -87,6 +109,10 @@ struct Schedule {
   std::vector<Step> steps;
   std::vector<Terminal> inputs;
   std::vector<Terminal> outputs;
+  /// The coarsest of any node, which bounds how closely candidates can agree.
+  Precision precision = Precision::kF32;
+  /// Kernels and weights that tuning has loaded, and that the plan will want.
+  std::vector<std::shared_ptr<const void>> loaded;
 };
 
 }  // namespace strop::cuda

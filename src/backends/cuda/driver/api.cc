@@ -74,7 +74,7 @@ const Driver& driver() {
 bool driver_was_forked() { return started_at != 0 && started_at != fork_count() + 1; }
 
 void check(int result, const char* doing) {
-  if (result == kOutOfMemory) fail("the GPU is out of memory: it cannot {}", doing);
+  if (result == kOutOfMemory) throw OutOfMemory(fmt::format("it cannot {}", doing));
   if (result != 0) fail("the GPU cannot {}: {}", doing, words_for(driver(), result));
 }
 

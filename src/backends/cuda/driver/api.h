@@ -7,12 +7,20 @@
 #include <cstdint>
 #include <string>
 
+#include "base/error.h"
+
 namespace strop::cuda {
 
 using DevicePointer = unsigned long long;  // NOLINT(google-runtime-int)
 
 inline constexpr int kOutOfMemory = 2;
 inline constexpr int kNotReady = 600;
+
+/// The GPU's memory, or the session's share of it, is used up. All else stays usable.
+class OutOfMemory : public Error {
+ public:
+  explicit OutOfMemory(const std::string& detail) : Error("the GPU is out of memory: " + detail) {}
+};
 
 struct PoolProperties {
   int allocation_type = 1;  // Pinned.

@@ -121,6 +121,11 @@ void record(const Handle& event, const Handle& stream) {
   check(driver().cuEventRecord(event.get(), stream.get()), "record an event");
 }
 
+void record_in_graph(const Handle& event, void* stream) {
+  constexpr unsigned kAsNode = 1;
+  check(driver().cuEventRecordWithFlags(event.get(), stream, kAsNode), "record an event");
+}
+
 void wait_on(const Handle& stream, const Handle& event) {
   check(driver().cuStreamWaitEvent(stream.get(), event.get(), 0), "order two streams");
 }

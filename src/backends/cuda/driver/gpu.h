@@ -49,6 +49,8 @@ class Gpu {
 };
 
 void record(const Handle& event, const Handle& stream);
+/// Has each launch of the graph that `stream` is capturing record the event.
+void record_in_graph(const Handle& event, void* stream);
 /// Makes later work on `stream` wait for `event`.
 void wait_on(const Handle& stream, const Handle& event);
 bool has_happened(const Handle& event);

@@ -6,6 +6,7 @@
 #include "backends/cuda/run/kernels.h"
 #include "backends/cuda/run/layout.h"
 #include "backends/cuda/run/pool.h"
+#include "backends/cuda/run/verdicts.h"
 
 namespace strop::cuda {
 
@@ -37,6 +38,7 @@ class Device {
   const Gpu& gpu;
   DiskCache cache;
   Kernels kernels;
+  Verdicts verdicts{cache};
   const std::shared_ptr<Pool> pool;
 
  private:

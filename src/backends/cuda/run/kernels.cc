@@ -25,6 +25,23 @@ void Kernel::launch(const Geometry& geometry, std::span<const DevicePointer> par
   check(driver().cuLaunchKernelEx(&config, function, &op, nullptr), "launch a kernel");
 }
 
+void enqueue_candidate(const Gpu& gpu, const Candidate& candidate,
+                       std::span<const std::shared_ptr<const Kernel>> kernels,
+                       const std::function<DevicePointer(uint32_t)>& address, void* stream, bool& follows_kernel) {
+  const auto addresses = [&](const std::vector<Access>& accesses) {
+    std::vector<DevicePointer> all;
+    for (const Access& access : accesses) all.push_back(address(access.buffer));
+    return all;
+  };
+  for (size_t i = 0; i < candidate.launches.size(); ++i) {
+    const Launch& launch = candidate.launches[i];
+    std::vector<DevicePointer> parameters = addresses(launch.buffers);
+    parameters.insert(parameters.end(), launch.sizes.begin(), launch.sizes.end());
+    kernels[i]->launch(launch.geometry, parameters, stream, gpu.overlaps_launches && follows_kernel);
+    follows_kernel = true;
+  }
+}
+
 Kernels::Kernels(const Gpu& gpu, DiskCache& cache, int threads)
     : gpu_(gpu), cache_(cache), threads_(threads), compiler_(gpu.chip.capability, driver().version) {}
 
@@ -45,7 +62,17 @@ std::shared_ptr<const Kernel> Kernels::load_image(const std::string& name, const
   return kernel;
 }
 
-std::vector<std::shared_ptr<const Kernel>> Kernels::load(std::span<const Launch* const> launches) {
+void Kernels::allow_shared_bytes(const Kernel& kernel, int64_t bytes) {
+  constexpr int kMaxDynamicSharedBytes = 8;
+  const ForkSafeLock lock(mutex_);
+  if (bytes <= kernel.shared_bytes) return;
+  check(driver().cuFuncSetAttribute(kernel.function, kMaxDynamicSharedBytes, static_cast<int>(bytes)),
+        "give a kernel its shared memory");
+  kernel.shared_bytes = bytes;
+}
+
+std::vector<std::shared_ptr<const Kernel>> Kernels::load(std::span<const Launch* const> launches,
+                                                         std::vector<std::string>* failures) {
   struct Wanted {
     const Launch* launch = nullptr;
     std::shared_ptr<const Kernel> kernel;
@@ -53,12 +80,12 @@ std::vector<std::shared_ptr<const Kernel>> Kernels::load(std::span<const Launch*
     std::exception_ptr failure;
   };
   std::map<std::string, Wanted> wanted;
-  std::vector<const Wanted*> places;
+  std::vector<std::pair<const std::string, Wanted>*> places;
   std::vector<std::pair<const std::string, Wanted>*> missing;
   for (const Launch* launch : launches) {
     const std::string name = digest(fmt::format("{} {}", compiler_.identity(), launch->source));
     const auto [entry, is_new] = wanted.try_emplace(name, Wanted{launch, loaded(name)});
-    places.push_back(&entry->second);
+    places.push_back(&*entry);
     if (is_new && !entry->second.kernel && !(entry->second.image = cache_.find(name))) missing.push_back(&*entry);
   }
 
@@ -79,22 +106,24 @@ std::vector<std::shared_ptr<const Kernel>> Kernels::load(std::span<const Launch*
     log(LogLevel::kInfo, "compiled {} in {}", plural(missing.size(), "kernel"),
         format_seconds(static_cast<double>(now_ns() - start) * 1e-9));
   }
-  for (auto& [name, one] : wanted) {
-    if (one.failure) std::rethrow_exception(one.failure);
-    if (!one.kernel) one.kernel = load_image(name, *one.image);
+  std::vector<std::shared_ptr<const Kernel>> kernels(launches.size());
+  if (failures != nullptr) failures->assign(launches.size(), {});
+  for (size_t i = 0; i < places.size(); ++i) {
+    auto& [name, one] = *places[i];
+    try {
+      if (one.failure) std::rethrow_exception(one.failure);
+      if (!one.kernel) one.kernel = load_image(name, *one.image);
+      allow_shared_bytes(*one.kernel, launches[i]->geometry.shared_bytes);
+      kernels[i] = one.kernel;
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      if (failures == nullptr) throw;
+      (*failures)[i] = error.what();
+    }
   }
   const ForkSafeLock lock(mutex_);
   std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
-  std::vector<std::shared_ptr<const Kernel>> kernels;
-  for (size_t i = 0; i < places.size(); ++i) {
-    constexpr int kMaxDynamicSharedBytes = 8;
-    const Kernel& kernel = *kernels.emplace_back(places[i]->kernel);
-    const int64_t bytes = launches[i]->geometry.shared_bytes;
-    if (bytes <= kernel.shared_bytes) continue;
-    check(driver().cuFuncSetAttribute(kernel.function, kMaxDynamicSharedBytes, static_cast<int>(bytes)),
-          "give a kernel its shared memory");
-    kernel.shared_bytes = bytes;
-  }
   return kernels;
 }
 

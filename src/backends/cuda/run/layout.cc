@@ -16,9 +16,7 @@ std::map<uint32_t, Lifetime> lifetimes_in(const Schedule& schedule) {
   };
   for (const Terminal& input : schedule.inputs) use(input.buffer, 0);
   for (size_t step = 0; step < schedule.steps.size(); ++step) {
-    for (const Launch& launch : schedule.steps[step].candidates[0].launches) {
-      for (const Access& access : launch.buffers) use(access.buffer, step);
-    }
+    for (const Access& access : schedule.steps[step].candidates[0].accesses()) use(access.buffer, step);
   }
   for (const Terminal& output : schedule.outputs) use(output.buffer, schedule.steps.size());
   return lifetimes;

@@ -30,6 +30,7 @@ class CudaPlan : public Plan {
     }
     kernels_ = device.kernels.load(launches);
     place_buffers();
+    schedule_.loaded.clear();
     for (Step& step : schedule_.steps) {
       infos_.push_back(std::make_shared<KernelInfo>(std::move(step.info)));
       for (Launch& launch : step.candidates[0].launches) launch.source = std::string();
@@ -67,7 +68,7 @@ class CudaPlan : public Plan {
     }
     if (trace != nullptr) {
       run_traced(instance, stream, *trace);
-    } else if (!kernels_.empty()) {
+    } else if (!schedule_.steps.empty()) {
       if (!instance.graph)
         instance.graph = device_.gpu.capture([&](void* captured) { enqueue(instance, captured, false); });
       check(driver().cuGraphLaunch(instance.graph.get(), stream.get()), "launch a graph");
@@ -123,22 +124,18 @@ class CudaPlan : public Plan {
   }
 
   void enqueue(const Instance& instance, void* stream, bool marked) const {
-    constexpr unsigned kAsNode = 1;
     const auto mark = [&](size_t step) {
-      if (marked)
-        check(driver().cuEventRecordWithFlags(instance.marks[step].get(), stream, kAsNode), "record an event");
+      if (marked) record_in_graph(instance.marks[step], stream);
     };
-    size_t launched = 0;
+    const auto place = [&](uint32_t buffer) { return address(buffer, instance); };
+    std::span kernels = kernels_;
+    bool follows_kernel = false;
     for (size_t step = 0; step < schedule_.steps.size(); ++step) {
       mark(step);
-      for (const Launch& launch : schedule_.steps[step].candidates[0].launches) {
-        std::vector<DevicePointer> parameters;
-        for (const Access& access : launch.buffers) parameters.push_back(address(access.buffer, instance));
-        parameters.insert(parameters.end(), launch.sizes.begin(), launch.sizes.end());
-        kernels_[launched]->launch(launch.geometry, parameters, stream,
-                                   device_.gpu.overlaps_launches && !marked && launched > 0);
-        ++launched;
-      }
+      follows_kernel &= !marked;
+      const Candidate& candidate = schedule_.steps[step].candidates[0];
+      enqueue_candidate(device_.gpu, candidate, kernels, place, stream, follows_kernel);
+      kernels = kernels.subspan(candidate.launches.size());
     }
     mark(schedule_.steps.size());
   }

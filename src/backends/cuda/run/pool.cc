@@ -46,13 +46,13 @@ Handle Pool::allocate(size_t wanted, const Handle& stream, Use use, const std::o
     const ForkSafeLock lock(mutex_);
     const size_t before = sum_of(held_);
     if (bytes > limit_ - before) {
-      fail("the GPU is out of memory: the session holds {} and needs {} more, but its limit is {}", size_text(before),
-           size_text(bytes), size_text(limit_));
+      throw OutOfMemory(fmt::format("the session holds {} and needs {} more, but its limit is {}", size_text(before),
+                                    size_text(bytes), size_text(limit_)));
     }
     const int result = driver().cuMemAllocFromPoolAsync(&memory, bytes, pool_.get(), stream.get());
     if (size_t free = 0, total = 0; result == kOutOfMemory && driver().cuMemGetInfo(&free, &total) == 0) {
-      fail("the GPU is out of memory: the session holds {} and needs {} more, but {} of {} are free", size_text(before),
-           size_text(bytes), size_text(free), size_text(total));
+      throw OutOfMemory(fmt::format("the session holds {} and needs {} more, but {} of {} are free", size_text(before),
+                                    size_text(bytes), size_text(free), size_text(total)));
     }
     check(result, "allocate memory");
     held_[static_cast<size_t>(use)] += bytes;

@@ -4,9 +4,8 @@
 
 namespace strop::cuda {
 
-/// Leaves each step with one candidate.
-inline void tune(Device& /*device*/, Schedule& schedule) {
-  for (Step& step : schedule.steps) step.candidates.resize(1);
-}
+/// Leaves each step with one candidate: the fastest of those that agree with the first, as measured now or earlier.
+/// `STROP_CUDA_TUNE=0` keeps the first ones, and `STROP_CUDA_TUNE=again` ignores what earlier sessions measured.
+void tune(Device& device, Schedule& schedule);
 
 }  // namespace strop::cuda
