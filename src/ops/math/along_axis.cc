@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/arg_extreme.h"
 #include "ops/math/facts.h"
 #include "ops/math/parts.h"
 #include "ops/math/wide.h"
@@ -39,42 +40,6 @@ Cost one_step_per_input_element(Cost cost, Facts in) {
   cost.flops = element_total(in[0]);
   return cost;
 }
-
-class ArgExtreme : public Operator {
- public:
-  ArgExtreme(const Node& node, bool largest)
-      : largest_(largest),
-        axis_(node.attributes.integer("axis", 0)),
-        keep_dims_(node.attributes.flag("keepdims", true)),
-        prefer_last_(node.attributes.flag("select_last_index")) {}
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    require_at_most_inputs(in, 1);
-    require_numeric(in[0]);
-    out[0].dtype = DType::kI64;
-    Dims dims = in[0].dims();
-    const auto axis = dims.begin() + static_cast<ptrdiff_t>(resolve_axis(axis_, dims.size()));
-    const bool is_empty = *axis == 0;
-    *axis = 1;
-    if (is_empty && product(dims).lower_bound() > 0) fail("axis {} of {} is empty", axis_, describe(in[0]));
-    if (!keep_dims_) dims.erase(axis);
-    out[0].shape = std::move(dims);
-  }
-
-  void reference(const Call& call) const override {
-    rank_any_lines(call.in[0], axis_, largest_, prefer_last_, call.out[0]);
-  }
-
-  Cost cost(Facts in, std::span<const Fact> out) const override {
-    return one_step_per_input_element(Operator::cost(in, out), in);
-  }
-
- private:
-  bool largest_;
-  int64_t axis_;
-  bool keep_dims_;
-  bool prefer_last_;
-};
 
 class TopK : public Operator {
  public:
@@ -197,6 +162,33 @@ class LogCumSumExp : public Operator {
 };
 
 }  // namespace
+
+ArgExtreme::ArgExtreme(const Node& node, bool finds_largest)
+    : largest(finds_largest),
+      axis(node.attributes.integer("axis", 0)),
+      keep_dims(node.attributes.flag("keepdims", true)),
+      prefer_last(node.attributes.flag("select_last_index")) {}
+
+void ArgExtreme::infer(Facts in, std::span<Fact> out) const {
+  require_at_most_inputs(in, 1);
+  require_numeric(in[0]);
+  out[0].dtype = DType::kI64;
+  Dims dims = in[0].dims();
+  const auto size = dims.begin() + static_cast<ptrdiff_t>(resolve_axis(axis, dims.size()));
+  const bool is_empty = *size == 0;
+  *size = 1;
+  if (is_empty && product(dims).lower_bound() > 0) fail("axis {} of {} is empty", axis, describe(in[0]));
+  if (!keep_dims) dims.erase(size);
+  out[0].shape = std::move(dims);
+}
+
+void ArgExtreme::reference(const Call& call) const {
+  rank_any_lines(call.in[0], axis, largest, prefer_last, call.out[0]);
+}
+
+Cost ArgExtreme::cost(Facts in, std::span<const Fact> out) const {
+  return one_step_per_input_element(Operator::cost(in, out), in);
+}
 
 void register_along_axis(Registry& registry) {
   registry.add<ArgExtreme, true>("ArgMax");

@@ -4,8 +4,7 @@ namespace strop::cuda {
 namespace {
 
 constexpr Offer (*kFamilies[])(const Node&) = {
-    find_elementwise,
-    find_movement,
+    find_elementwise, find_movement, find_reduction, find_normalization, find_pool,
 };
 
 std::optional<std::string> type_refusal(const Node& node) {

@@ -20,6 +20,9 @@ Offer find_lowering(const Node& node);
 // Each serves one family of operators. The node's operands are all of types that kernels have.
 Offer find_elementwise(const Node& node);
 Offer find_movement(const Node& node);
+Offer find_reduction(const Node& node);
+Offer find_normalization(const Node& node);
+Offer find_pool(const Node& node);
 
 /// Whether the node's output is a function of its inputs' elements at the same position.
 bool joins_chains(const Node& node);
