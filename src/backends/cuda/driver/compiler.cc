@@ -1,11 +1,9 @@
 #include "backends/cuda/driver/compiler.h"
 
-#include <dlfcn.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
 #include <vector>
 
 #include "backends/cuda/driver/api.h"
@@ -27,24 +25,11 @@ std::string remedy_for(int driver_version) {
   return driver_version >= 13000 ? "pip install nvidia-cuda-nvrtc" : "pip install nvidia-cuda-nvrtc-cu12";
 }
 
-Library find_nvrtc(int driver_version) {
-  const Library newest("libnvrtc.so.13", "cuda_nvrtc");
-  if (newest && driver_version >= 13000) return newest;
-  const Library older("libnvrtc.so.12", "cuda_nvrtc");
-  if (older) return older;
-  if (newest) {
-    throw Unavailable(fmt::format("{} is for CUDA 13, but the driver serves only {}", newest.path(),
-                                  cuda_version_text(driver_version)),
-                      remedy_for(driver_version));
-  }
-  throw Unavailable(fmt::format("NVRTC is missing ({})", (driver_version >= 13000 ? newest : older).error()),
-                    remedy_for(driver_version));
-}
-
 }  // namespace
 
 struct Compiler::Api {
-  explicit Api(int driver_version) : library(find_nvrtc(driver_version)) {
+  explicit Api(int driver_version)
+      : library(library_for_driver("NVRTC", "libnvrtc.so", "cuda_nvrtc", driver_version, remedy_for(driver_version))) {
     const std::string remedy = remedy_for(driver_version);
     library.bind(get_version, "nvrtcVersion", remedy);
     library.bind(count_architectures, "nvrtcGetNumSupportedArchs", remedy);
@@ -58,8 +43,7 @@ struct Compiler::Api {
     }
     get_version(&major, &minor);
     // NVRTC loads this by name, and does not look in its own folder.
-    const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
-    dlopen(std::filesystem::path(library.path()).replace_filename(builtins).c_str(), RTLD_NOW | RTLD_LOCAL);
+    library.load_neighbour(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
   }
 
   struct Product {

@@ -9,6 +9,7 @@
 #include <sstream>
 #include <vector>
 
+#include "backends/cuda/driver/api.h"
 #include "base/fork.h"
 
 namespace strop::cuda {
@@ -89,10 +90,27 @@ std::string Library::path() const {
   return map->l_name;
 }
 
+bool Library::load_neighbour(const std::string& file_name) const {
+  return dlopen(fs::path(path()).replace_filename(file_name).c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr;
+}
+
 void* Library::symbol(const char* name, std::string_view remedy) const {
   void* address = dlsym(handle_, name);
   if (address == nullptr) throw Unavailable(fmt::format("{} lacks {}", path(), name), std::string(remedy));
   return address;
+}
+
+Library library_for_driver(std::string_view name, const std::string& stem, std::string_view wheel, int driver_version,
+                           const std::string& remedy) {
+  const bool serves_newest = driver_version >= 13000;
+  const Library fitting(stem + (serves_newest ? ".13" : ".12"), wheel);
+  if (fitting) return fitting;
+  const Library other(stem + (serves_newest ? ".12" : ".13"), wheel);
+  if (!other) throw Unavailable(fmt::format("{} is missing ({})", name, fitting.error()), remedy);
+  if (serves_newest) return other;
+  throw Unavailable(
+      fmt::format("{} is for CUDA 13, but the driver serves only {}", other.path(), cuda_version_text(driver_version)),
+      remedy);
 }
 
 void add_package_folder(std::string folder) {

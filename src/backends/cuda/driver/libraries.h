@@ -29,6 +29,8 @@ class Library {
   /// Why it could not be loaded.
   const std::string& error() const { return error_; }
   std::string path() const;
+  /// Loads a file from the same folder, and returns whether it could.
+  bool load_neighbour(const std::string& file_name) const;
   /// Throws `Unavailable`, with `remedy`, if the library lacks the function.
   template <typename Function>
   void bind(Function*& function, const char* name, std::string_view remedy) const {
@@ -41,6 +43,10 @@ class Library {
   void* handle_ = nullptr;
   std::string error_;
 };
+
+/// The newest of `stem.13` and `stem.12` that the driver serves. Throws `Unavailable`, which calls it `name`.
+Library library_for_driver(std::string_view name, const std::string& stem, std::string_view wheel, int driver_version,
+                           const std::string& remedy);
 
 /// Adds a folder that pip installs packages into.
 void add_package_folder(std::string folder);
