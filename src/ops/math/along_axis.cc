@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ops/arg_extreme.h"
+#include "ops/lines.h"
 #include "ops/math/facts.h"
 #include "ops/math/parts.h"
 #include "ops/math/wide.h"
@@ -41,105 +42,6 @@ Cost one_step_per_input_element(Cost cost, Facts in) {
   return cost;
 }
 
-class TopK : public Operator {
- public:
-  explicit TopK(const Node& node)
-      : axis_(node.attributes.integer("axis", -1)), largest_(node.attributes.flag("largest", true)) {
-    if (node.version < 10) count_ = node.attributes.get<int64_t>("k");
-    sizing_inputs = inputs_at(1);
-  }
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    require_at_most_inputs(in, count_ ? 1 : 2);
-    if (out.size() > 2) fail("it has too many outputs");
-    require_numeric(in[0]);
-    out[0].dtype = in[0].dtype;
-    if (out.size() > 1) out[1].dtype = DType::kI64;
-    Dims dims = in[0].dims();
-    Dim& size = dims[resolve_axis(axis_, dims.size())];
-    const Dim count = as_size(count_ ? Dim(*count_) : count_of(in[1]));
-    if (count.lower_bound() > size.upper_bound()) {
-      fail("k is {}, but the axis has only {} elements", to_string(count), to_string(size));
-    }
-    size = count;
-    for (Fact& fact : out) fact.shape = dims;
-  }
-
-  void reference(const Call& call) const override {
-    const Tensor& x = call.in[0];
-    Tensor positions(DType::kI64, call.out[0].shape());
-    rank_any_lines(x, axis_, largest_, false, positions);
-    const Lines from(x.shape(), axis_);
-    const Lines to(positions.shape(), axis_);
-    const std::span<const int64_t> chosen = positions.data<int64_t>();
-    for (int64_t line = 0; line < to.count(); ++line) {
-      for (int64_t i = 0, at = to.start(line); i < to.length; ++i, at += to.inner) {
-        copy_run(x, from.start(line) + chosen[at] * from.inner, call.out[0], at, 1);
-      }
-    }
-    if (call.out.size() > 1) call.out[1] = std::move(positions);
-  }
-
-  Cost cost(Facts in, std::span<const Fact> out) const override {
-    return one_step_per_input_element(Operator::cost(in, out), in);
-  }
-
- private:
-  static Dim count_of(const Fact& k) {
-    require_integer(k);
-    require_one_element(k, "k");
-    return k.has_static_shape() ? k.elements()[0] : Dim::unknown();
-  }
-
-  int64_t axis_;
-  bool largest_;
-  std::optional<int64_t> count_;
-};
-
-/// CumSum and CumProd.
-class Cumulative : public Operator {
- public:
-  Cumulative(const Node& node, bool multiplies)
-      : multiplies_(multiplies),
-        exclusive_(node.attributes.flag("exclusive")),
-        reverse_(node.attributes.flag("reverse")) {}
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    require_at_most_inputs(in, 2);
-    require_numeric(in[0]);
-    require_integer(in[1]);
-    require_one_element(in[1], "the axis");
-    out[0] = in[0].type();
-    if (in[1].is_constant()) resolve_axis(in[1].value.to_int(), in[0].rank());
-  }
-
-  void reference(const Call& call) const override {
-    const Tensor& x = call.in[0];
-    const Lines lines(x.shape(), call.in[1].to_int());
-    if (is_float(x.dtype())) {
-      transform_lines<double>(x, lines, call.out[0], [this](std::span<double> line) { accumulate(line); });
-    } else {
-      transform_lines<int64_t>(x, lines, call.out[0], [this](std::span<int64_t> line) { accumulate(line); });
-    }
-  }
-
- private:
-  template <typename T>
-  void accumulate(std::span<T> line) const {
-    T total = multiplies_ ? 1 : 0;
-    for (size_t i = 0; i < line.size(); ++i) {
-      T& value = line[reverse_ ? line.size() - 1 - i : i];
-      const T before = total;
-      total = multiplies_ ? times(total, value) : plus(total, value);
-      value = exclusive_ ? before : total;
-    }
-  }
-
-  bool multiplies_;
-  bool exclusive_;
-  bool reverse_;
-};
-
 class LogCumSumExp : public Operator {
  public:
   explicit LogCumSumExp(const Node& node) : axis_(node.attributes.integer("axis", 0)) {}
@@ -162,6 +64,86 @@ class LogCumSumExp : public Operator {
 };
 
 }  // namespace
+
+TopK::TopK(const Node& node)
+    : axis(node.attributes.integer("axis", -1)), largest(node.attributes.flag("largest", true)) {
+  if (node.version < 10) count_ = node.attributes.get<int64_t>("k");
+  sizing_inputs = inputs_at(1);
+}
+
+void TopK::infer(Facts in, std::span<Fact> out) const {
+  require_at_most_inputs(in, count_ ? 1 : 2);
+  if (out.size() > 2) fail("it has too many outputs");
+  require_numeric(in[0]);
+  out[0].dtype = in[0].dtype;
+  if (out.size() > 1) out[1].dtype = DType::kI64;
+  Dims dims = in[0].dims();
+  Dim& size = dims[resolve_axis(axis, dims.size())];
+  const Dim count = as_size(count_ ? Dim(*count_) : count_of(in[1]));
+  if (count.lower_bound() > size.upper_bound()) {
+    fail("k is {}, but the axis has only {} elements", to_string(count), to_string(size));
+  }
+  size = count;
+  for (Fact& fact : out) fact.shape = dims;
+}
+
+void TopK::reference(const Call& call) const {
+  const Tensor& x = call.in[0];
+  Tensor positions(DType::kI64, call.out[0].shape());
+  rank_any_lines(x, axis, largest, false, positions);
+  const Lines from(x.shape(), axis);
+  const Lines to(positions.shape(), axis);
+  const std::span<const int64_t> chosen = positions.data<int64_t>();
+  for (int64_t line = 0; line < to.count(); ++line) {
+    for (int64_t i = 0, at = to.start(line); i < to.length; ++i, at += to.inner) {
+      copy_run(x, from.start(line) + chosen[at] * from.inner, call.out[0], at, 1);
+    }
+  }
+  if (call.out.size() > 1) call.out[1] = std::move(positions);
+}
+
+Cost TopK::cost(Facts in, std::span<const Fact> out) const {
+  return one_step_per_input_element(Operator::cost(in, out), in);
+}
+
+Dim TopK::count_of(const Fact& k) {
+  require_integer(k);
+  require_one_element(k, "k");
+  return k.has_static_shape() ? k.elements()[0] : Dim::unknown();
+}
+
+Cumulative::Cumulative(const Node& node, bool is_product)
+    : multiplies(is_product), exclusive(node.attributes.flag("exclusive")), reverse(node.attributes.flag("reverse")) {}
+
+void Cumulative::infer(Facts in, std::span<Fact> out) const {
+  require_at_most_inputs(in, 2);
+  require_numeric(in[0]);
+  require_integer(in[1]);
+  require_one_element(in[1], "the axis");
+  out[0] = in[0].type();
+  if (in[1].is_constant()) resolve_axis(in[1].value.to_int(), in[0].rank());
+}
+
+void Cumulative::reference(const Call& call) const {
+  const Tensor& x = call.in[0];
+  const Lines lines(x.shape(), call.in[1].to_int());
+  if (is_float(x.dtype())) {
+    transform_lines<double>(x, lines, call.out[0], [this](std::span<double> line) { accumulate(line); });
+  } else {
+    transform_lines<int64_t>(x, lines, call.out[0], [this](std::span<int64_t> line) { accumulate(line); });
+  }
+}
+
+template <typename T>
+void Cumulative::accumulate(std::span<T> line) const {
+  T total = multiplies ? 1 : 0;
+  for (size_t i = 0; i < line.size(); ++i) {
+    T& value = line[reverse ? line.size() - 1 - i : i];
+    const T before = total;
+    total = multiplies ? times(total, value) : plus(total, value);
+    value = exclusive ? before : total;
+  }
+}
 
 ArgExtreme::ArgExtreme(const Node& node, bool finds_largest)
     : largest(finds_largest),

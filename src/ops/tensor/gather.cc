@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "base/memory.h"
+#include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/tensor/addressing.h"
 #include "ops/tensor/shared.h"
@@ -8,44 +9,36 @@
 namespace strop {
 namespace {
 
-void gather_runs(const Tensor& data, const Runs& runs, Tensor& y) {
+void gather_runs(const Tensor& data, const IndexedRuns& runs, Tensor& y) {
   for (int64_t i = 0; i < std::ssize(runs.offsets); ++i) {
     copy_run(data, runs.offsets[i], y, i * runs.length, runs.length);
   }
 }
 
-struct GatherElements : Operator {
-  explicit GatherElements(const Node& node) : axis(node.attributes.integer("axis", 0)) {}
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    out[0].dtype = in[0].dtype;
-    out[0].shape = in[1].shape;
-    check_element_indices(in[0], in[1], axis);
-  }
-
-  void reference(const Call& call) const override {
-    gather_runs(call.in[0], element_runs(call.in[0].shape(), call.in[1], axis), call.out[0]);
-  }
-
-  int64_t axis;
-};
-
-struct GatherND : Operator {
-  explicit GatherND(const Node& node) : batch_axes(node.attributes.integer("batch_dims", 0)) {}
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    out[0].dtype = in[0].dtype;
-    out[0].shape = tuple_selection_dims(in[0], in[1], batch_axes);
-  }
-
-  void reference(const Call& call) const override {
-    gather_runs(call.in[0], tuple_runs(call.in[0].shape(), call.in[1], batch_axes), call.out[0]);
-  }
-
-  int64_t batch_axes;
-};
-
 }  // namespace
+
+GatherElements::GatherElements(const Node& node) : axis(node.attributes.integer("axis", 0)) {}
+
+void GatherElements::infer(Facts in, std::span<Fact> out) const {
+  out[0].dtype = in[0].dtype;
+  out[0].shape = in[1].shape;
+  check_element_indices(in[0], in[1], axis);
+}
+
+void GatherElements::reference(const Call& call) const {
+  gather_runs(call.in[0], element_runs(call.in[0].shape(), call.in[1], axis), call.out[0]);
+}
+
+GatherND::GatherND(const Node& node) : batch_axes(node.attributes.integer("batch_dims", 0)) {}
+
+void GatherND::infer(Facts in, std::span<Fact> out) const {
+  out[0].dtype = in[0].dtype;
+  out[0].shape = tuple_selection_dims(in[0], in[1], batch_axes);
+}
+
+void GatherND::reference(const Call& call) const {
+  gather_runs(call.in[0], tuple_runs(call.in[0].shape(), call.in[1], batch_axes), call.out[0]);
+}
 
 void check_element_indices(const Fact& data, const Fact& indices, int64_t axis) {
   require_tensor(data);
@@ -59,11 +52,11 @@ void check_element_indices(const Fact& data, const Fact& indices, int64_t axis) 
   }
 }
 
-Runs element_runs(const Shape& data, const Tensor& indices, int64_t axis) {
+IndexedRuns element_runs(const Shape& data, const Tensor& indices, int64_t axis) {
   const size_t along = resolve_axis(axis, data.size());
   Ints strides = dense_strides(data);
   const int64_t stride = std::exchange(strides[along], 0);
-  Runs runs{indices.to_ints()};
+  IndexedRuns runs{indices.to_ints()};
   Ints position(data.size());
   for (int64_t& offset : runs.offsets) {
     offset = resolve_index(offset, data[along]) * stride + offset_of(position, strides);
@@ -85,14 +78,14 @@ Dims tuple_selection_dims(const Fact& data, const Fact& indices, int64_t batch_a
   return selected;
 }
 
-Runs tuple_runs(const Shape& data, const Tensor& indices, int64_t batch_axes) {
+IndexedRuns tuple_runs(const Shape& data, const Tensor& indices, int64_t batch_axes) {
   const std::span<const int64_t> rows = std::span(indices.shape()).first(indices.rank() - 1);
   const int64_t width = indices.dim(-1);
   const int64_t count = element_count(rows);
   const int64_t rows_per_batch = element_count(rows.subspan(batch_axes));
   const Ints values = indices.to_ints();
   check_memory(count, sizeof(int64_t));
-  Runs runs{Ints(count), element_count(std::span(data).subspan(batch_axes + width))};
+  IndexedRuns runs{Ints(count), element_count(std::span(data).subspan(batch_axes + width))};
   for (int64_t row = 0; row < count; ++row) {
     int64_t position = row / rows_per_batch;
     for (int64_t i = 0; i < width; ++i) {

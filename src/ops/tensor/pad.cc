@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/strided_copy.h"
 #include "ops/movement.h"
+#include "ops/patterns.h"
 #include "ops/tensor/shared.h"
 
 namespace strop {
@@ -42,34 +43,32 @@ void check_repeatable(Pad::Mode mode, int64_t size, int64_t before, int64_t afte
   }
 }
 
-struct CenterCropPad : Operator {
-  explicit CenterCropPad(const Node& node) : axes(node.attributes.integers("axes")) { sizing_inputs = inputs_at(1); }
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    require_tensor(in[0]);
-    out[0].dtype = in[0].dtype;
-    Dims dims = in[0].dims();
-    out[0].shape = unknown_dims(dims.size());
-    const Ints resized = axes.empty() ? counting(dims.size()) : resolve_distinct_axes(axes, dims.size());
-    const Dims sizes = list_elements(in[1], "the shape");
-    if (sizes.size() != resized.size()) fail("{} sizes do not fit {} axes", sizes.size(), resized.size());
-    for (size_t i = 0; i < sizes.size(); ++i) dims[resized[i]] = as_size(sizes[i]);
-    out[0].shape = std::move(dims);
-  }
-
-  void reference(const Call& call) const override {
-    const Tensor& x = call.in[0];
-    Tensor& y = call.out[0];
-    Ints shifts(x.rank());
-    for (size_t i = 0; i < x.rank(); ++i) shifts[i] = (y.shape()[i] - x.shape()[i]) / 2;
-    fill_with(Tensor::zeros(x.dtype(), {}), y);
-    copy_shifted(x, shifts, y);
-  }
-
-  Ints axes;
-};
-
 }  // namespace
+
+CenterCropPad::CenterCropPad(const Node& node) : axes(node.attributes.integers("axes")) {
+  sizing_inputs = inputs_at(1);
+}
+
+void CenterCropPad::infer(Facts in, std::span<Fact> out) const {
+  require_tensor(in[0]);
+  out[0].dtype = in[0].dtype;
+  Dims dims = in[0].dims();
+  out[0].shape = unknown_dims(dims.size());
+  const Ints resized = axes.empty() ? counting(dims.size()) : resolve_distinct_axes(axes, dims.size());
+  const Dims sizes = list_elements(in[1], "the shape");
+  if (sizes.size() != resized.size()) fail("{} sizes do not fit {} axes", sizes.size(), resized.size());
+  for (size_t i = 0; i < sizes.size(); ++i) dims[resized[i]] = as_size(sizes[i]);
+  out[0].shape = std::move(dims);
+}
+
+void CenterCropPad::reference(const Call& call) const {
+  const Tensor& x = call.in[0];
+  Tensor& y = call.out[0];
+  Ints shifts(x.rank());
+  for (size_t i = 0; i < x.rank(); ++i) shifts[i] = (y.shape()[i] - x.shape()[i]) / 2;
+  fill_with(Tensor::zeros(x.dtype(), {}), y);
+  copy_shifted(x, shifts, y);
+}
 
 Pad::Pad(const Node& node)
     : mode(static_cast<Mode>(node.attributes.choice("mode", {"constant", "reflect", "edge", "wrap"}))),

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "ops/composite.h"
+#include "ops/indexing.h"
+#include "ops/patterns.h"
 #include "ops/tensor/shared.h"
 
 namespace strop {
@@ -58,67 +60,63 @@ struct BlockShuffle : Composite {
   int64_t block;
 };
 
-struct ReverseSequence : Operator {
-  explicit ReverseSequence(const Node& node) : batch_axis(node.attributes.integer("batch_axis", 1)) {
-    if ((batch_axis != 0 && batch_axis != 1) || node.attributes.integer("time_axis", 0) != 1 - batch_axis) {
-      fail("one of batch_axis and time_axis must be 0, and the other 1");
-    }
-  }
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    require_indices(in[1]);
-    out[0] = in[0].type();
-    if (in[0].rank() < 2) fail("the input needs a batch and a time axis, but is {}", describe(in[0]));
-    require_shape(in[1], {in[0].dim(batch_axis)}, "the lengths");
-  }
-
-  void reference(const Call& call) const override {
-    const Tensor& x = call.in[0];
-    const Ints strides = dense_strides(x.shape());
-    const int64_t steps = x.dim(1 - batch_axis);
-    const Ints lengths = call.in[1].to_ints();
-    for (int64_t sample = 0; sample < std::ssize(lengths); ++sample) {
-      const int64_t length = lengths[sample];
-      if (length < 0 || length > steps) fail("the length {} is out of range for {} steps", length, steps);
-      const auto offset = [&](int64_t step) { return sample * strides[batch_axis] + step * strides[1 - batch_axis]; };
-      for (int64_t t = 0; t < steps; ++t) {
-        copy_run(x, offset(t < length ? length - 1 - t : t), call.out[0], offset(t), strides[1]);
-      }
-    }
-  }
-
-  int64_t batch_axis;
-};
-
-struct Trilu : Operator {
-  explicit Trilu(const Node& node) : upper(node.attributes.flag("upper", true)) {}
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    if (in.has(1)) {
-      require_integer(in[1]);
-      require_one_element(in[1], "k");
-    }
-    out[0] = in[0].type();
-    if (in[0].rank() < 2) fail("the input must hold matrices, but is {}", describe(in[0]));
-  }
-
-  void reference(const Call& call) const override {
-    const Tensor& x = call.in[0];
-    const int64_t rows = x.dim(-2);
-    const int64_t columns = x.dim(-1);
-    const int64_t diagonal = std::clamp<int64_t>(call.in.has(1) ? call.in[1].to_int() : 0, -rows, columns);
-    fill_with(Tensor::zeros(x.dtype(), {}), call.out[0]);
-    for (int64_t row = 0; row < x.size() / columns; ++row) {
-      const int64_t edge = std::clamp<int64_t>(row % rows + diagonal + (upper ? 0 : 1), 0, columns);
-      const int64_t offset = row * columns + (upper ? edge : 0);
-      copy_run(x, offset, call.out[0], offset, upper ? columns - edge : edge);
-    }
-  }
-
-  bool upper;
-};
-
 }  // namespace
+
+Trilu::Trilu(const Node& node) : upper(node.attributes.flag("upper", true)) {}
+
+void Trilu::infer(Facts in, std::span<Fact> out) const {
+  if (in.has(1)) {
+    require_integer(in[1]);
+    require_one_element(in[1], "k");
+  }
+  out[0] = in[0].type();
+  if (in[0].rank() < 2) fail("the input must hold matrices, but is {}", describe(in[0]));
+}
+
+void Trilu::reference(const Call& call) const {
+  const Tensor& x = call.in[0];
+  const int64_t rows = x.dim(-2);
+  const int64_t columns = x.dim(-1);
+  const int64_t diagonal = std::clamp<int64_t>(call.in.has(1) ? call.in[1].to_int() : 0, -rows, columns);
+  fill_with(Tensor::zeros(x.dtype(), {}), call.out[0]);
+  for (int64_t row = 0; row < x.size() / columns; ++row) {
+    const int64_t edge = std::clamp<int64_t>(row % rows + diagonal + (upper ? 0 : 1), 0, columns);
+    const int64_t offset = row * columns + (upper ? edge : 0);
+    copy_run(x, offset, call.out[0], offset, upper ? columns - edge : edge);
+  }
+}
+
+ReverseSequence::ReverseSequence(const Node& node) : batch_axis(node.attributes.integer("batch_axis", 1)) {
+  if ((batch_axis != 0 && batch_axis != 1) || node.attributes.integer("time_axis", 0) != 1 - batch_axis) {
+    fail("one of batch_axis and time_axis must be 0, and the other 1");
+  }
+}
+
+void ReverseSequence::infer(Facts in, std::span<Fact> out) const {
+  require_indices(in[1]);
+  out[0] = in[0].type();
+  if (in[0].rank() < 2) fail("the input needs a batch and a time axis, but is {}", describe(in[0]));
+  require_shape(in[1], {in[0].dim(batch_axis)}, "the lengths");
+}
+
+void ReverseSequence::check_length(int64_t length, int64_t steps) {
+  if (length < 0 || length > steps) fail("the length {} is out of range for {} steps", length, steps);
+}
+
+void ReverseSequence::reference(const Call& call) const {
+  const Tensor& x = call.in[0];
+  const Ints strides = dense_strides(x.shape());
+  const int64_t steps = x.dim(1 - batch_axis);
+  const Ints lengths = call.in[1].to_ints();
+  for (int64_t sample = 0; sample < std::ssize(lengths); ++sample) {
+    const int64_t length = lengths[sample];
+    check_length(length, steps);
+    const auto offset = [&](int64_t step) { return sample * strides[batch_axis] + step * strides[1 - batch_axis]; };
+    for (int64_t t = 0; t < steps; ++t) {
+      copy_run(x, offset(t < length ? length - 1 - t : t), call.out[0], offset(t), strides[1]);
+    }
+  }
+}
 
 void register_rearranging(Registry& registry) {
   registry.add<BlockShuffle, true>("DepthToSpace");

@@ -1,55 +1,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ops/indexing.h"
 #include "ops/transformer/formulas.h"
 #include "ops/transformer/parts.h"
 
 namespace strop {
 namespace {
-
-/// `strop.ExtendCache(fresh, starts, total, past?)`: each batch row holds `starts[row]` entries of `past`, then those
-/// of `fresh`, then zeros. Entries lie along axis 2, where the result is as long as `past`, or `total` if that is more.
-struct ExtendCache : Operator {
-  explicit ExtendCache(const Node& /*node*/) { sizing_inputs = 1U << 2; }
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    require_float(in[0]);
-    require_integer(in[1]);
-    require_integer(in[2]);
-    out[0].dtype = in[0].dtype;
-    require_rank(in[0], 4, "the new entries");
-    require_rank(in[2], 0, "total_sequence_length");
-    Dims dims = in[0].dims();
-    require_shape(in[1], {dims[0]}, "seqlens_k");
-    dims[2] = in[2].elements()[0];
-    if (in.has(3)) {
-      require_same_dtype(in[0], in[3]);
-      require_shape(in[3], {dims[0], dims[1], Dim::unknown(), dims[3]}, "the cache");
-      dims[2] = max(dims[2], in[3].dim(2));
-    }
-    out[0].shape = dims;
-  }
-
-  void reference(const Call& call) const override {
-    const Tensor& fresh = call.in[0];
-    Tensor& cache = call.out[0];
-    const Ints starts = call.in[1].to_ints();
-    const int64_t heads = cache.dim(1), length = cache.dim(2), added = fresh.dim(2);
-    const int64_t past_length = call.in.has(3) ? call.in[3].dim(2) : 0;
-    const size_t entry = cache.dim(3) * size_of(cache.dtype());
-    for (int64_t row = 0; row < cache.dim(0) * heads; ++row) {
-      const int64_t start = starts[row / heads];
-      if (start < 0 || start > past_length || added > length - start) {
-        fail("seqlens_k puts {} entries after {}, but the cache grows from {} to {}", added, start, past_length,
-             length);
-      }
-      std::byte* to = cache.mutable_bytes() + row * length * entry;
-      if (start > 0) to = std::copy_n(call.in[3].bytes() + row * past_length * entry, start * entry, to);
-      to = std::copy_n(fresh.bytes() + row * added * entry, added * entry, to);
-      std::memset(to, 0, (length - start - added) * entry);
-    }
-  }
-};
 
 struct GroupQueryAttention : Composite {
   explicit GroupQueryAttention(const Node& node)
@@ -143,6 +100,49 @@ struct GroupQueryAttention : Composite {
 };
 
 }  // namespace
+
+ExtendCache::ExtendCache(const Node& /*node*/) { sizing_inputs = 1U << 2; }
+
+void ExtendCache::infer(Facts in, std::span<Fact> out) const {
+  require_float(in[0]);
+  require_integer(in[1]);
+  require_integer(in[2]);
+  out[0].dtype = in[0].dtype;
+  require_rank(in[0], 4, "the new entries");
+  require_rank(in[2], 0, "total_sequence_length");
+  Dims dims = in[0].dims();
+  require_shape(in[1], {dims[0]}, "seqlens_k");
+  dims[2] = in[2].elements()[0];
+  if (in.has(3)) {
+    require_same_dtype(in[0], in[3]);
+    require_shape(in[3], {dims[0], dims[1], Dim::unknown(), dims[3]}, "the cache");
+    dims[2] = max(dims[2], in[3].dim(2));
+  }
+  out[0].shape = dims;
+}
+
+void ExtendCache::check_start(int64_t start, int64_t added, int64_t past_length, int64_t length) {
+  if (start < 0 || start > past_length || added > length - start) {
+    fail("seqlens_k puts {} entries after {}, but the cache grows from {} to {}", added, start, past_length, length);
+  }
+}
+
+void ExtendCache::reference(const Call& call) const {
+  const Tensor& fresh = call.in[0];
+  Tensor& cache = call.out[0];
+  const Ints starts = call.in[1].to_ints();
+  const int64_t heads = cache.dim(1), length = cache.dim(2), added = fresh.dim(2);
+  const int64_t past_length = call.in.has(3) ? call.in[3].dim(2) : 0;
+  const size_t entry = cache.dim(3) * size_of(cache.dtype());
+  for (int64_t row = 0; row < cache.dim(0) * heads; ++row) {
+    const int64_t start = starts[row / heads];
+    check_start(start, added, past_length, length);
+    std::byte* to = cache.mutable_bytes() + row * length * entry;
+    if (start > 0) to = std::copy_n(call.in[3].bytes() + row * past_length * entry, start * entry, to);
+    to = std::copy_n(fresh.bytes() + row * added * entry, added * entry, to);
+    std::memset(to, 0, (length - start - added) * entry);
+  }
+}
 
 void register_group_query_attention(Registry& registry) {
   registry.add<ExtendCache>("ExtendCache", 1, kStropDomain);
