@@ -34,14 +34,14 @@ std::string_view type_name(DType dtype) {
     case DType::kU32: return "u32";
     case DType::kI64: return "i64";
     case DType::kU64: return "u64";
-    default: return {};
+    default: return size_of(dtype) == 1 ? "u8" : "";
   }
   // clang-format on
 }
 
 Scalar literal(double value, DType dtype) {
   const DType type = working_type(dtype);
-  if (!is_float(type)) return literal(Tensor::scalar(type, value));
+  if (!is_float(type) || size_of(type) == 1) return literal(Tensor::scalar(type, value));
   if (type == DType::kF32) value = static_cast<float>(value);
   if (std::isnan(value)) return {fmt::format("{}(not_a_number())", type_name(type)), type};
   if (std::isinf(value)) return {fmt::format("{}({}infinity())", type_name(type), value < 0 ? "-" : ""), type};
@@ -49,6 +49,8 @@ Scalar literal(double value, DType dtype) {
 }
 
 Scalar literal(const Tensor& value) {
+  // Kernels hold the types of under 8 bits, and the 8-bit floats, as their bits.
+  if (type_name(value.dtype()) == "u8") return {fmt::format("u8({})", static_cast<int>(*value.bytes())), value.dtype()};
   if (is_float(value.dtype())) return literal(value.to_double(), value.dtype());
   return {fmt::format("{}({:#x}ull)", type_name(value.dtype()), static_cast<uint64_t>(value.to_int())), value.dtype()};
 }

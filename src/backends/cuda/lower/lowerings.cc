@@ -4,13 +4,19 @@ namespace strop::cuda {
 namespace {
 
 constexpr Offer (*kFamilies[])(const Node&) = {
-    find_elementwise, find_movement, find_reduction, find_normalization, find_pool,
+    find_quantization, find_elementwise, find_movement, find_reduction, find_normalization, find_pool,
+    find_gather,       find_pattern,     find_padding,  find_resize,    find_scatter,       find_lines,
 };
+
+bool takes_opaque_types(const Node& node) {
+  return find_movement(node) || find_gather(node) || find_quantization(node);
+}
 
 std::optional<std::string> type_refusal(const Node& node) {
   for (const std::span<Value* const> operands : {node.inputs(), node.outputs()}) {
     for (const Value* operand : operands) {
-      if (operand == nullptr || !type_name(operand->fact.dtype).empty()) continue;
+      if (operand == nullptr) continue;
+      if (is_opaque(operand->fact.dtype) ? takes_opaque_types(node) : !type_name(operand->fact.dtype).empty()) continue;
       if (operand->fact.dtype == DType::kUndefined)
         return fmt::format("the type of '{}' is not known before the run", operand->name);
       return fmt::format("there are no kernels for {}", name_of(operand->fact.dtype));

@@ -23,6 +23,16 @@ Offer find_movement(const Node& node);
 Offer find_reduction(const Node& node);
 Offer find_normalization(const Node& node);
 Offer find_pool(const Node& node);
+Offer find_gather(const Node& node);
+Offer find_pattern(const Node& node);
+Offer find_padding(const Node& node);
+Offer find_resize(const Node& node);
+Offer find_scatter(const Node& node);
+Offer find_lines(const Node& node);
+Offer find_quantization(const Node& node);
+
+/// Whether kernels hold the type as a byte of bits, which they can move and decode but not compute with.
+inline bool is_opaque(DType dtype) { return dtype != DType::kU8 && type_name(dtype) == "u8"; }
 
 /// Whether the node's output is a function of its inputs' elements at the same position.
 bool joins_chains(const Node& node);

@@ -1,0 +1,180 @@
+"""Operators that index, generate, pad, interpolate, quantise, sort and recur, against their reference kernels."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import strop
+from gpu import assert_matches_reference, assert_node_matches, on_gpu
+from networks import normal
+from support import one_node, parse, run_strop
+
+slow = pytest.mark.slow
+
+
+def integers(low, high, *shape, dtype=np.int64, seed=0):
+    return np.random.default_rng([seed, *shape]).integers(low, high, shape).astype(dtype)
+
+
+def assert_exact(op_type, inputs, **node):
+    return assert_node_matches(op_type, inputs, rtol=0, atol=0, **node)
+
+
+@pytest.mark.parametrize(
+    ("indices", "axis", "constants"),
+    [
+        (integers(-5, 5, 2, 3), 1, ()),
+        (np.int32(-1), 0, ()),
+        (np.int64([[4, 3], [2, 1]]), 1, (1,)),
+        (np.int64(-2), 2, (1,)),
+        (np.int64([3, 3, 0]), -1, (1,)),
+    ],
+)
+def test_gather(indices, axis, constants):
+    assert_exact("Gather", [normal(0, 3, 5, 4), indices], axis=axis, constants=constants)
+
+
+def test_gathers_of_elements_tuples_and_reversed_sequences():
+    x = normal(0, 3, 5, 4)
+    assert_exact("GatherElements", [x, integers(-5, 5, 2, 7, 3)], axis=1)
+    assert_exact("GatherND", [x, integers(-3, 3, 2, 6, 2)])
+    assert_exact("GatherND", [x, integers(-4, 4, 3, 2, 2)], batch_dims=1)
+    assert_exact("ReverseSequence", [x, np.int64([0, 5, 3])], batch_axis=0, time_axis=1)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "node"),
+    [
+        ("Gather", [normal(0, 3, 4), np.int64([0, 1 << 32])], {}),
+        ("Gather", [normal(0, 3, 4), np.int64([2, 3])], {"constants": (1,)}),
+        ("Gather", [normal(0, 0, 4), np.int64([0])], {}),
+        ("GatherND", [normal(0, 3, 4), np.int64([[0, -5]])], {}),
+        ("ScatterElements", [normal(0, 3), np.int64([1, 3]), normal(1, 2)], {}),
+        ("ScatterND", [normal(0, 3, 2), np.int64([[-4]]), normal(1, 1, 2)], {"reduction": "add"}),
+        ("TensorScatter", [normal(0, 1, 4, 2), normal(1, 1, 2, 2), np.int64([3])], {"opset": 24}),
+    ],
+)
+def test_a_bad_index_gives_the_error_that_the_cpu_does(op_type, inputs, node):
+    model, feed = one_node(op_type, inputs, **node)
+    with pytest.raises(strop.Error) as expected:
+        run_strop(model, feed, reference_only=True)
+    with pytest.raises(strop.Error) as actual:
+        on_gpu(model, simplify=False).run(feed)
+    assert str(actual.value) == str(expected.value)
+
+
+def test_generators_too_large_to_compute_while_planning():
+    text = """g (float[n, m] x, int64 k, int64[n] classes) => (y) {
+        shape = Shape(x) size = Size(x) twos = ConstantOfShape<value = float[1] {2}>(shape)
+        count = Range(zero, size, one) floats = Cast<to = 1>(count) ramp = Reshape(floats, shape)
+        eye = EyeLike<k = -1>(x) below = Trilu<upper = 0>(x, k) hot = OneHot(classes, depth, values)
+        kept, mask = Dropout(x) ones = Cast<to = 1>(mask) y = Sum(twos, ramp, eye, below, hot, kept, ones) }"""
+    constants = {"zero": np.int64(0), "one": np.int64(1), "depth": np.int64(256), "values": np.float32([-3, 5])}
+    feed = {"x": normal(0, 130, 256), "k": np.array(7), "classes": integers(-300, 300, 130)}
+    assert_matches_reference(parse(text, constants=constants), feed, 1e-6, simplify=False)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+def test_pad(mode):
+    assert_exact("Pad", [normal(0, 3, 5, 4), np.int64([1, -1, 3, 2, 2, 0]), np.float32(7)], mode=mode, opset=19)
+
+
+def test_padding_of_nothing_and_about_the_centre():
+    assert_exact("Pad", [normal(0, 0, 4), np.int64([1, 0, 1, 4]), np.float32(7)])
+    assert_exact("CenterCropPad", [normal(0, 7, 4), np.int64([4, 7])], opset=18)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.uint8, marks=slow)])
+@pytest.mark.parametrize(
+    ("sizes", "attributes"),
+    [
+        ((12, 24), {}),
+        ((5, 11), {}),
+        ((12, 5), {"mode": "linear"}),
+        ((9, 13), {"mode": "cubic"}),
+        ((2, 3), {"mode": "linear", "antialias": 1}),
+        (
+            (7, 7),
+            {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0},
+        ),
+    ],
+)
+def test_resize(sizes, attributes, dtype):
+    inputs = [integers(0, 256, 1, 2, 6, 8, dtype=dtype), np.float32([-0.2, 0.3, 0.9, 1.4]), None, np.int64(sizes)]
+    assert_node_matches("Resize", inputs, atol=1e-4, axes=[2, 3], opset=19, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding", "corners"), [("linear", "zeros", 0), ("nearest", "border", 1), ("cubic", "reflection", 0)]
+)
+def test_grid_sample(mode, padding, corners):
+    grid = normal(1, 2, 4, 3, 2) * 2
+    grid[0, 0] = [[np.nan, 0], [np.inf, 0], [0.2, 0.5]]
+    assert_node_matches(
+        "GridSample", [normal(0, 2, 3, 5, 6), grid], mode=mode, padding_mode=padding, align_corners=corners, opset=20
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scales", "attributes"),
+    [
+        (np.uint8, (), {}),
+        (np.int8, (4,), {"axis": 0}),
+        (ml_dtypes.int4, (4, 3), {"block_size": 4}),
+        (np.int16, (1,), {}),
+    ],
+)
+def test_quantizing_and_back(dtype, scales, attributes):
+    x = integers(-600, 600, 4, 10, dtype=np.float32) / 4
+    x[0, :3] = [np.nan, np.inf, -np.inf]
+    parameters = [integers(1, 40, *scales, dtype=np.float32) / 2, integers(-3, 7, *scales, dtype=np.int8).astype(dtype)]
+    assert_exact("QuantizeLinear", [x, *parameters], opset=21, **attributes)
+    codes = integers(-128, 128, 4, 10, dtype=np.int8).astype(dtype)
+    assert_exact("DequantizeLinear", [codes, *parameters], constants=(1, 2), opset=21, **attributes)
+
+
+def test_eight_bit_floats_are_decoded():
+    codes = np.arange(256, dtype=np.uint8).view(ml_dtypes.float8_e4m3fn)
+    assert_exact("DequantizeLinear", [codes, np.float32(0.3)], opset=21)
+    assert_exact("Cast", [codes], to=10, opset=21)
+
+
+def test_large_quantized_weights_are_dequantized_before_the_run():
+    constants = {"w": integers(-128, 128, 130, 256, dtype=np.int8), "s": normal(0, 130)}
+    model = parse("g (float[256] x) => (y) { d = DequantizeLinear<axis=0>(w, s) y = Mul(x, d) }", constants=constants)
+    assert_matches_reference(model, {"x": normal(1, 256)}, 0, 0, simplify=False)
+
+
+@pytest.mark.parametrize("x", [normal(0, 70, 61), np.zeros(3, np.float32), np.zeros(0, np.float32)])
+def test_dynamic_quantizing(x):
+    assert_exact("DynamicQuantizeLinear", [x], outputs=3)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", pytest.param("mul", marks=slow), pytest.param("max", marks=slow)])
+def test_scatters_with_repeated_indices(reduction):
+    x = normal(0, 3, 5, 4)
+    updates = normal(1, 2, 9, 3)
+    assert_exact("ScatterElements", [x, integers(-5, 5, 2, 9, 3), updates], axis=1, reduction=reduction, opset=18)
+    assert_exact("ScatterND", [x, integers(-3, 3, 2, 9, 2), normal(2, 2, 9, 4)], reduction=reduction, opset=18)
+
+
+def test_a_circular_cache():
+    inputs = [normal(0, 2, 5, 4), normal(1, 2, 3, 4), np.int64([1, 1 << 40 | 3])]
+    assert_exact("TensorScatter", inputs, mode="circular", opset=24)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "k", "largest"),
+    [((3, 7, 2), 1, 7, 0), ((2, 1100), -1, 3, 1), ((150,), 0, 100, 1), ((1,), 0, 1, 1)],
+)
+def test_top_k_with_ties_and_nans(shape, axis, k, largest):
+    x = integers(-20, 400, *shape, dtype=np.float32) // 8
+    x.flat[3::500] = np.nan
+    assert_exact("TopK", [x, np.int64([k])], axis=axis, largest=largest, outputs=2)
+
+
+@pytest.mark.parametrize(
+    ("x", "attributes"),
+    [(normal(0, 2, 9, 3), {"exclusive": 1}), (integers(-9, 9, 2, 333, dtype=np.int32), {"reverse": 1})],
+)
+def test_running_sums(x, attributes):
+    assert_node_matches("CumSum", [x, np.int64(1)], constants=(1,), **attributes)
