@@ -17,8 +17,9 @@ class InspectCommand : public Command {
     add_model_argument(*this, model_);
     add_size_options(*this, sizes_);
     add_target_option(*this, target_, "Also show what this target rejects, or leaves to the host");
-    option("--device", "DEVICE", "Also show what runs on this plug-in's device, and why the rest does not",
+    option("--device", "DEVICE", "Also show what runs on cuda or a plug-in's device, and why the rest does not",
            into(device_));
+    suggest({"cuda"});
   }
 
   ExitStatus run() override {

@@ -2,61 +2,55 @@
 
 #include <algorithm>
 
-#include "base/log.h"
-#include "ops/composite.h"
+#include "ops/operator.h"
+#include "runtime/arrangement.h"
+#include "runtime/control.h"
 
 namespace strop {
 namespace {
 
-bool is_plain(const Value* value) {
-  return value == nullptr || !(is_container(value->fact.dtype) || value->fact.dtype == DType::kString);
-}
-
-bool can_be_planned(const Node& node) {
-  return !node.op->data_dependent && node.subgraphs().empty() && node.as<Composite>() == nullptr &&
-         std::all_of(node.inputs().begin(), node.inputs().end(), is_plain) &&
-         std::all_of(node.outputs().begin(), node.outputs().end(), is_plain);
-}
-
-Backend* choose_backend(const Node& node, std::span<Backend* const> backends) {
-  if (!can_be_planned(node)) return nullptr;
-  for (Backend* backend : backends) {
-    const std::optional<std::string> reason = backend->refusal(node);
-    if (!reason) return backend;
-    log(LogLevel::kInfo, "{} does not run on {}: {}", describe(node), backend->name(), *reason);
-  }
-  return nullptr;
-}
-
 /// Grows one region, and knows which of its values can be computed when a plan is made.
 class RegionBuilder {
  public:
-  bool can_take(const Node& node) const {
-    const std::vector<const Value*> operands = sizing_operands(node);
+  explicit RegionBuilder(Backend* backend) : placement_{backend}, is_on_device_(is_device(backend)) {}
+
+  bool can_take(const Assignment& assignment) const {
+    if (assignment.backend == nullptr || assignment.backend != placement_.backend) return false;
+    const Node& node = *assignment.node;
+    const std::vector<const Value*> operands =
+        must_fold(assignment) && !node.op->reads_only_shapes ? all_operands(node) : sizing_operands(node);
     return std::all_of(operands.begin(), operands.end(),
                        [&](const Value* v) { return !inside(v) || early_.contains(v); });
   }
 
-  void add(const Node& node) {
+  /// `from_shapes` are the graph's values that follow from shapes.
+  void add(const Assignment& assignment, const std::unordered_set<const Value*>& from_shapes) {
+    const Node& node = *assignment.node;
+    members_.insert(&node);
+    region_.nodes.push_back(&node);
+    if (assignment.is_fallback()) placement_.fallbacks.push_back(assignment);
     for (const Value* operand : sizing_operands(node)) mark_sizing(operand);
     const auto is_early = [&](const Value* v) {
       return v == nullptr || (inside(v) ? early_.contains(v) : is_small(*v));
     };
-    if (node.op->reads_only_shapes ||
+    if (node.op->reads_only_shapes || must_fold(assignment) ||
         (!node.op->random && std::all_of(node.inputs().begin(), node.inputs().end(), is_early))) {
       early_.insert(node.outputs().begin(), node.outputs().end());
     }
-    members_.insert(&node);
-    region_.nodes.push_back(&node);
+    if (must_fold(assignment)) {
+      for (const Value* output : node.outputs()) mark_sizing(output);
+    }
+    // As part of the plan's key, they need no copy.
+    for (const Value* input : node.inputs()) {
+      if (is_on_device_ && from_shapes.contains(input)) mark_sizing(input);
+    }
   }
 
-  Region finish() && {
+  Placement finish() && {
     std::unordered_set<const Value*> seen;
     for (const Node* node : region_.nodes) {
-      std::vector<Value*> operands = node->captures();
-      operands.insert(operands.end(), node->inputs().begin(), node->inputs().end());
-      for (const Value* operand : operands) {
-        if (operand != nullptr && !inside(operand) && !operand->is_constant() && seen.insert(operand).second) {
+      for (const Value* operand : all_operands(*node)) {
+        if (!inside(operand) && !operand->is_constant() && seen.insert(operand).second) {
           region_.inputs.push_back(operand);
         }
       }
@@ -68,18 +62,15 @@ class RegionBuilder {
         }
       }
     }
-    return std::move(region_);
+    placement_.region = std::move(region_);
+    return std::move(placement_);
   }
 
  private:
   bool inside(const Value* value) const { return members_.contains(value->producer()); }
 
-  /// Whether a plan may be keyed by this value's elements without being remade for every image or sentence.
-  static bool is_small(const Value& value) {
-    const Fact& fact = value.fact;
-    if (fact.is_constant() || fact.symbolic) return true;
-    return fact.has_static_shape() && fact.rank() <= 1 && fact.size().value() <= kMaxSymbolicElements;
-  }
+  /// A device may have no kernel for it.
+  bool must_fold(const Assignment& assignment) const { return is_on_device_ && assignment.is_folded(); }
 
   void mark_sizing(const Value* root) {
     for (std::vector<const Value*> stack = {root}; !stack.empty();) {
@@ -92,65 +83,77 @@ class RegionBuilder {
     }
   }
 
+  Placement placement_;
+  bool is_on_device_;
   Region region_;
   std::unordered_set<const Node*> members_;
   std::unordered_set<const Value*> early_;
 };
 
+std::vector<Need> needs_of(const Placement& placement) {
+  const Region& region = placement.region;
+  const bool is_on_device = is_device(placement.backend);
+  std::unordered_map<const Value*, Need> by_value;
+  for (const Node* node : region.nodes) {
+    for (size_t i = 0; i < node->inputs().size() && !node->op->reads_only_shapes; ++i) {
+      if (!carries_input(*node, i)) by_value[node->input(i)] = {.on_host = !is_on_device, .device_reads = is_on_device};
+    }
+  }
+  for (const auto& [graph, placements] : placement.bodies) {
+    for (auto [value, need] : total_needs(*graph, placements)) {
+      if (!region.nodes[0]->is("If") && need.device_reads > 0) need.device_reads = 2;
+      by_value[value] += need;
+    }
+  }
+  std::vector<Need> needs;
+  for (const Value* input : region.inputs)
+    needs.push_back(region.sizing.contains(input) ? Need{.on_host = true} : by_value[input]);
+  return needs;
+}
+
 }  // namespace
 
-std::vector<Placement> partition(const Graph& graph, std::span<Backend* const> backends) {
+Need& Need::operator+=(const Need& other) {
+  on_host |= other.on_host;
+  device_reads += other.device_reads;
+  return *this;
+}
+
+std::vector<Placement> partition(const Graph& graph, std::span<Backend* const> backends, bool may_fall_back) {
+  std::vector<Assignment> assignments = assign(graph, backends);
+  if (!backends.empty() && is_device(backends[0]))
+    assignments = arrange(std::move(assignments), backends, may_fall_back);
+
   std::vector<Placement> placements;
   std::optional<RegionBuilder> open;
-  Backend* current = nullptr;
-  const auto close = [&] {
-    if (open) placements.push_back({current, std::move(*open).finish()});
-    open.reset();
-  };
-  for (const Node& node : graph.nodes()) {
-    Backend* backend = choose_backend(node, backends);
-    if (open && (backend == nullptr || backend != current || !open->can_take(node))) close();
-    if (!open) open.emplace();
-    current = backend;
-    open->add(node);
+  std::unordered_set<const Value*> from_shapes;
+  for (const Assignment& assignment : assignments) {
+    if (!open || !open->can_take(assignment)) {
+      if (open) placements.push_back(std::move(*open).finish());
+      open.emplace(assignment.backend);
+    }
+    open->add(assignment, from_shapes);
+    if (assignment.role == Assignment::Role::kShapes)
+      from_shapes.insert(assignment.node->outputs().begin(), assignment.node->outputs().end());
   }
-  close();
+  if (open) placements.push_back(std::move(*open).finish());
+
+  for (Placement& placement : placements) {
+    for (const Graph* body : placement.region.nodes[0]->subgraphs())
+      placement.bodies.push_back({body, partition(*body, backends, may_fall_back)});
+    placement.needs = needs_of(placement);
+  }
   return placements;
 }
 
-std::unique_ptr<Program> compile_region(const Region& region, Backend*& backend, std::span<Backend* const> backends,
-                                        std::string* failure) {
-  const auto takes_all = [&](const Backend* other) {
-    return std::ranges::none_of(region.nodes, [&](const Node* node) { return other->refusal(*node).has_value(); });
-  };
-  for (;;) {
-    try {
-      return backend->compile(region);
-    } catch (const Error& error) {
-      const auto next = std::find_if(std::ranges::find(backends, backend) + 1, backends.end(), takes_all);
-      if (next == backends.end()) throw;
-      backend = *next;
-      if (failure != nullptr) *failure = error.what();
-      if (failure == nullptr) log(LogLevel::kWarning, "{}; that region runs on {}", error.what(), backend->name());
-    }
+std::unordered_map<const Value*, Need> total_needs(const Graph& graph, std::span<const Placement> placements) {
+  std::unordered_map<const Value*, Need> totals;
+  for (const Placement& placement : placements) {
+    for (size_t i = 0; i < placement.needs.size(); ++i) totals[placement.region.inputs[i]] += placement.needs[i];
   }
-}
-
-void announce_fallback(const Graph& graph, const Backend& backend, bool allowed) {
-  const auto left = std::ranges::count_if(
-      graph.nodes(), [&](const Node& node) { return !can_be_planned(node) || backend.refusal(node).has_value(); });
-  if (left == 0) return;
-  if (!allowed) fail("{} leaves {} of {} nodes to the CPU", backend.name(), left, graph.nodes().size());
-  log(LogLevel::kWarning, "{0} leaves {1} of {2} nodes to the CPU: 'strop inspect --device {0}' says why",
-      backend.name(), left, graph.nodes().size());
-}
-
-std::vector<const Value*> sizing_operands(const Node& node) {
-  std::vector<const Value*> operands;
-  for (size_t i = 0; i < std::min<size_t>(node.inputs().size(), 32); ++i) {
-    if ((node.op->sizing_inputs >> i & 1) != 0 && node.input(i) != nullptr) operands.push_back(node.input(i));
-  }
-  return operands;
+  for (size_t i = 0; graph.owner() != nullptr && i < graph.outputs().size(); ++i)
+    totals[graph.outputs()[i]].on_host |= !carried_output(*graph.owner(), i);
+  return totals;
 }
 
 std::string describe(const Region& region) {

@@ -18,7 +18,8 @@
 #include "plugins/plugins.h"
 #include "rewrite/prepare.h"
 #include "runtime/executor.h"
-#include "runtime/partition.h"
+#include "runtime/fallback.h"
+#include "session/defaults.h"
 #include "session/ranges.h"
 
 namespace strop {
@@ -81,22 +82,6 @@ void detach_from_file(Graph& graph, int threads) {
   }
 }
 
-/// Whether most of the weights are inputs' defaults, as older exporters wrote them.
-bool keeps_weights_as_inputs(const Graph& graph) {
-  int64_t balance = 0;
-  for (const Port& port : graph.input_ports) balance += port.default_value.size();
-  for (const Value* constant : graph.constants()) balance -= constant->fact.value.size();
-  return balance > kMaxSymbolicElements;
-}
-
-/// Makes each default a constant. The inputs stay, unread.
-void freeze_defaults(Graph& graph) {
-  for (size_t i = 0; i < graph.inputs().size(); ++i) {
-    const Port& port = graph.input_ports[i];
-    if (port.default_value) graph.inputs()[i]->replace_uses_with(graph.add_constant(port.default_value, port.name));
-  }
-}
-
 std::function<std::string_view(const Node&)> precisions_by_origin(const Model& model, const SessionOptions& options) {
   if (options.node_precisions.empty()) return {};
   std::unordered_map<std::string_view, std::string_view> by_name(options.node_precisions.begin(),
@@ -148,8 +133,10 @@ struct Compiled {
     std::vector<Backend*> backends;
     if (device) backends.push_back(device.get());
     if (!options.reference_only) backends.push_back(cpu.get());
-    if (device) announce_fallback(*model.graph, *device, options.fallback);
-    executor.emplace(*model.graph, backends);
+    std::vector<Placement> placements = partition(*model.graph, backends, options.fallback);
+    if (device) announce_fallback(placements, *device, options.fallback);
+    ExecutorOptions running{.fallback = options.fallback};
+    executor.emplace(*model.graph, std::move(placements), backends, running);
     detach_from_file(*model.graph, options.threads);
     if (options.shape_ranges.empty()) return;
     const std::vector<std::vector<Fact>> samples = sample_ranges(model.graph->input_ports, options.shape_ranges);
@@ -192,7 +179,7 @@ Session::Session(Model model, const SessionOptions& options) : state_(std::make_
     detach_from_file(*model.graph, state_->options.threads);
     for (const Function& function : model.functions) detach_from_file(*function.body, state_->options.threads);
     state_->unfrozen = model.clone();
-    freeze_defaults(*model.graph);
+    make_defaults_constant(*model.graph);
   }
   state_->usual.emplace(std::move(model), state_->options);
 }
@@ -230,9 +217,8 @@ std::vector<Tensor> Session::run(std::span<const Tensor> given, const DeviceRun&
   for (size_t i = 0; overrides && i < ports.size(); ++i) {
     if (!given[i]) arguments[i] = ports[i].default_value;
   }
-  std::vector<Tensor> results =
-      (overrides ? state_->general() : *state_->usual).executor->run(std::move(arguments), trace);
-  if (!how.outputs_on_device) bring_to_host(results);
+  std::vector<Tensor> results = (overrides ? state_->general() : *state_->usual)
+                                    .executor->run(std::move(arguments), trace, how.outputs_on_device);
   for (Tensor& result : results) {
     if (result.is_shared() || is_container(result.dtype())) result = result.clone();
     if (result.device() != nullptr && !how.stream) result.device()->wait();

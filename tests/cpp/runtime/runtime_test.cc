@@ -66,10 +66,11 @@ class ChoosyBackend : public Backend {
 /// Such as `0: Relu Neg | -: NonZero`, where the number is the back end's.
 std::string placement_of(const Graph& graph, const std::vector<Backend*>& backends) {
   std::string text;
-  for (const auto& [backend, region] : partition(graph, backends)) {
+  for (const Placement& placement : partition(graph, backends)) {
+    const Backend* backend = placement.backend;
     text += text.empty() ? "" : " | ";
     text += backend == nullptr ? "-:" : backend == backends[0] ? "0:" : "1:";
-    for (const Node* node : region.nodes) text += " " + node->op_type;
+    for (const Node* node : placement.region.nodes) text += " " + node->op_type;
   }
   return text;
 }
