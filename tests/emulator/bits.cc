@@ -44,6 +44,15 @@ Handler funnel_shift(const Instruction& i) {
   return over<U, U, U>([](U low, U high, U count) { return (uint64_t{high} << 32 | low) >> (count & 31); });
 }
 
+/// `dp4a`, whose two types say whose bytes have signs.
+template <typename A, typename B>
+Handler dot_of_bytes() {
+  return over<uint32_t, uint32_t, uint32_t>([](uint32_t a, uint32_t b, uint32_t sum) {
+    for (int shift = 0; shift < 32; shift += 8) sum += static_cast<A>(a >> shift) * static_cast<B>(b >> shift);
+    return sum;
+  });
+}
+
 template <typename T>
 Handler sized_handler(const Instruction& i) {
   using U = std::make_unsigned_t<T>;
@@ -92,6 +101,11 @@ Handler handler_for(const Instruction& i) {
 }  // namespace
 
 bool decode_bits(Instruction& instruction) {
+  if (instruction.name == "dp4a" && instruction.types[0] == instruction.types[1]) {
+    const bool has_signs = instruction.types[0] == Type::kS32;
+    instruction.run = has_signs ? dot_of_bytes<int8_t, int8_t>() : dot_of_bytes<uint8_t, uint8_t>();
+    return true;
+  }
   return instruction.types.size() == 1 && (instruction.run = handler_for(instruction)) != nullptr;
 }
 

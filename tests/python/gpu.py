@@ -74,3 +74,10 @@ def error_on_gpu(model, feed, **options):
     expected = load(model, reference_only=True, simplify=False).run(feed)
     actual = on_gpu(model, **options).run(feed)
     return np.max([relative_error(actual[name], array) for name, array in expected.items()])
+
+
+def kernels_of(session, feed):
+    """How many kernels the emulator runs for a session that has had these inputs before."""
+    before = emulator_count("kernels")
+    session.run(feed)
+    return emulator_count("kernels") - before

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu import assert_matches_reference, assert_node_matches, emulator_count
+from gpu import IS_REAL, assert_matches_reference, assert_node_matches, kernels_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from networks import normal
@@ -39,13 +39,6 @@ def check(nodes, x, order=None, outputs="y", opset=21, tolerance=(1e-4, 1e-5), *
 def check_reductions(kinds, x, axes):
     nodes = " ".join(f"y{kind} = Reduce{kind}<keepdims=0>(x, axes)" for kind in kinds)
     check(nodes, x, outputs=", ".join(f"y{kind}" for kind in kinds), axes=np.int64(axes))
-
-
-def kernels_of(session, feed):
-    session.run(feed)
-    before = emulator_count("kernels")
-    session.run(feed)
-    return emulator_count("kernels") - before
 
 
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=slow)])
@@ -214,4 +207,5 @@ def test_max_pool_gives_indices(x, attributes):
 def test_what_comes_before_and_after_is_in_the_same_kernel():
     nodes = "a = Add(x, w) n = LayerNormalization(a, w, w) r = Relu(n) y = Transpose<perm=[1, 0, 2]>(r)"
     x = normal(0, 3, 5, 64)
-    assert kernels_of(check(nodes, x, w=normal(1, 64)), {"held": x}) == 1
+    session = check(nodes, x, w=normal(1, 64))
+    assert IS_REAL or kernels_of(session, {"held": x}) == 1

@@ -23,6 +23,7 @@ Offer find_movement(const Node& node);
 Offer find_reduction(const Node& node);
 Offer find_normalization(const Node& node);
 Offer find_pool(const Node& node);
+Offer find_attention(const Node& node);
 Offer find_gather(const Node& node);
 Offer find_pattern(const Node& node);
 Offer find_padding(const Node& node);
