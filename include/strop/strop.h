@@ -78,11 +78,15 @@ typedef struct strop_array {
   int32_t dtype;
   int32_t rank;
   const int64_t* shape;
-  /* Dense and row-major. Numbers that are aligned for their type are read in place. */
+  /* Dense and row-major, and on the host unless `strop_run_options` says otherwise. Numbers that are aligned for their
+   * type are read in place. */
   const void* data;
   /* It must be the number of elements times `strop_dtype_size`. */
   size_t byte_size;
 } strop_array;
+
+/* In place of a GPU's ordinal. */
+enum { STROP_HOST = -1 };
 
 /* The results of one run. They share memory with nothing, and may outlive the session. */
 typedef struct strop_outputs strop_outputs;
@@ -91,6 +95,8 @@ STROP_API size_t strop_outputs_count(const strop_outputs* outputs);
 /* These two return null if there is no such output. The array lives as long as `outputs`. */
 STROP_API const strop_array* strop_outputs_at(const strop_outputs* outputs, size_t index);
 STROP_API const strop_array* strop_outputs_find(const strop_outputs* outputs, const char* name);
+/* The ordinal of the GPU that the `data` of an output is on, or STROP_HOST. */
+STROP_API int32_t strop_outputs_device(const strop_outputs* outputs, size_t index);
 STROP_API void strop_outputs_free(strop_outputs* outputs);
 
 /* ---- Sessions ---- */
@@ -98,17 +104,27 @@ STROP_API void strop_outputs_free(strop_outputs* outputs);
 /* A model that is ready to run. It owns its weights. */
 typedef struct strop_session strop_session;
 
+/* The shapes that one input may take. Each has `rank` sizes, and `opt` is the one that kernels are tuned for. Its
+ * layout will not change. */
+typedef struct strop_shape_range {
+  const char* input;
+  int32_t rank;
+  const int64_t* min;
+  const int64_t* opt;
+  const int64_t* max;
+} strop_shape_range;
+
 /* Start from `{sizeof(strop_session_options)}`: zero or null is the default of every other field. Later versions add
  * fields only at the end, and `struct_size` tells the library which ones the caller knows. */
 typedef struct strop_session_options {
   size_t struct_size;
-  /* Default: "cpu". */
+  /* "cpu", "cuda", "cuda:1" and so on. Default: "cpu". */
   const char* device;
-  /* "f32", "i16" or "bf16". Default: "f32". */
+  /* "f32", "i16" or "bf16" on the CPU, and "f32", "tf32", "f16" or "bf16" on a GPU. Default: "f32". */
   const char* precision;
   /* The file that `strop tune` wrote with the model. `device`, `precision` and `threads` override it. */
   const char* recipe;
-  /* A folder that keeps packed weights from one load to the next. */
+  /* A folder that keeps packed weights, or a GPU's kernels, from one load to the next. */
   const char* cache;
   /* Default: every core that the process may use. */
   int32_t threads;
@@ -116,8 +132,13 @@ typedef struct strop_session_options {
   int32_t runners;
   /* Runs the graph as it was written. */
   int32_t no_simplify;
-  /* Must be 0. */
-  int32_t reserved;
+  /* Makes it an error if `device` cannot run the whole model. */
+  int32_t no_fallback;
+  /* The most bytes that the session may hold on a GPU. Default: no limit. */
+  size_t max_device_memory;
+  /* Shapes that are prepared for as the model loads. */
+  const strop_shape_range* shape_ranges;
+  size_t shape_range_count;
 } strop_session_options;
 
 /* `options` may be null. On failure, `*session` is null. */
@@ -152,6 +173,38 @@ STROP_API int32_t strop_session_threads(const strop_session* session);
 /* On failure, `*outputs` is null. */
 STROP_API strop_status* strop_session_run(const strop_session* session, const strop_array* inputs, size_t count,
                                           strop_outputs** outputs);
+
+/* How a run meets the caller's work on a GPU. Start from `{sizeof(strop_run_options)}`. */
+typedef struct strop_run_options {
+  size_t struct_size;
+  /* The `cudaStream_t` to work on; the default one is `cudaStreamLegacy`. The call may return before the stream has
+   * read the inputs on the GPU and written the outputs there, and the stream must outlive those outputs.
+   * Default: the run follows the default stream's work on its inputs, and has finished when the call returns. */
+  void* stream;
+  /* For each input that is given, the ordinal of the GPU that its `data` is on, or STROP_HOST. Default: the host. */
+  const int32_t* input_devices;
+  /* Leaves the numeric outputs on the session's GPU. They are freed after the work that is then on `stream`, or without
+   * one on the default stream. */
+  int32_t outputs_on_device;
+  /* Must be 0. */
+  int32_t reserved;
+} strop_run_options;
+
+/* `strop_session_run` with options, which may be null. */
+STROP_API strop_status* strop_session_run_with(const strop_session* session, const strop_array* inputs, size_t count,
+                                               const strop_run_options* options, strop_outputs** outputs);
+
+/* Bytes on a GPU. Its layout will not change. */
+typedef struct strop_device_memory {
+  size_t weights;
+  size_t arenas;
+  /* All that the session holds now, its outputs included, and the most that it has held. */
+  size_t held;
+  size_t peak;
+} strop_device_memory;
+
+/* All zeros on the CPU. */
+STROP_API strop_status* strop_session_device_memory(const strop_session* session, strop_device_memory* memory);
 
 /* Gets either outputs or a status, and must free it. It runs on a thread of the session's, and may start other runs
  * but not wait for them. */

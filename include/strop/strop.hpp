@@ -96,17 +96,24 @@ class Span {
 /// A view of one output. It is valid as long as its `Outputs`.
 class Array {
  public:
-  explicit Array(const strop_array& array) : array_(&array) {}
+  explicit Array(const strop_array& array, int32_t device = STROP_HOST) : array_(&array), device_(device) {}
 
   std::string_view name() const { return array_->name; }
   int32_t dtype() const { return array_->dtype; }
   Shape shape() const { return Shape(array_->shape, array_->shape + array_->rank); }
+  /// The ordinal of the GPU that the elements are on, or `STROP_HOST`.
+  int32_t device() const { return device_; }
   /// For the types that C++ lacks, such as float16.
   const strop_array& raw() const { return *array_; }
 
-  /// This and the next two throw on another element type.
+  /// This and the next three throw on another element type. Only this one takes an array that is on a GPU.
+  template <typename T>
+  const T* data() const {
+    return as<T>(detail::dtype_of<T>()).data();
+  }
   template <typename T>
   Span<T> values() const {
+    if (device_ != STROP_HOST) throw Error(STROP_BAD_INPUT, "output '" + std::string(name()) + "' is on a GPU");
     return as<T>(detail::dtype_of<T>());
   }
   std::vector<std::string_view> strings() const {
@@ -129,6 +136,7 @@ class Array {
   }
 
   const strop_array* array_;
+  int32_t device_;
 };
 
 /// One input of a run. It views the caller's elements, which must outlive the run. An empty name takes the model's
@@ -150,11 +158,27 @@ class Input {
       : name_(std::move(name)), dtype_(dtype), data_(data), byte_size_(byte_size), shape_(std::move(shape)) {}
   /// From an output of another run.
   Input(std::string name, const Array& output)
-      : Input(std::move(name), output.dtype(), output.raw().data, output.raw().byte_size, output.shape()) {}
+      : Input(std::move(name), output.dtype(), output.raw().data, output.raw().byte_size, output.shape()) {
+    device_ = output.device();
+  }
   /// A temporary vector would be gone before the run.
   template <typename T>
   Input(std::string name, std::vector<T>&& values, Shape shape) = delete;
 
+  /// From as many numbers on a GPU as `shape` holds.
+  template <typename T>
+  static Input on_device(std::string name, const T* data, Shape shape, int32_t ordinal = 0) {
+    return on_device(std::move(name), detail::dtype_of<T>(), data, std::move(shape), ordinal);
+  }
+  static Input on_device(std::string name, int32_t dtype, const void* data, Shape shape, int32_t ordinal = 0) {
+    size_t bytes = strop_dtype_size(dtype);
+    for (const int64_t size : shape) bytes *= static_cast<size_t>(size);
+    Input input(std::move(name), dtype, data, bytes, std::move(shape));
+    input.device_ = ordinal;
+    return input;
+  }
+
+  int32_t device() const { return device_; }
   strop_array raw() const {
     const void* data = strings_.empty() ? data_ : strings_.data();
     return {detail::or_null(name_), dtype_, static_cast<int32_t>(shape_.size()), shape_.data(), data, byte_size_};
@@ -167,6 +191,7 @@ class Input {
   size_t byte_size_;
   Shape shape_;
   std::vector<strop_string> strings_;
+  int32_t device_ = STROP_HOST;
 };
 
 /// The results of one run. They share memory with nothing, and may outlive the session.
@@ -176,11 +201,14 @@ class Outputs {
 
   size_t size() const { return strop_outputs_count(outputs_.get()); }
   Array operator[](size_t index) const& {
-    if (const strop_array* array = strop_outputs_at(outputs_.get(), index)) return Array(*array);
+    if (const strop_array* array = strop_outputs_at(outputs_.get(), index))
+      return Array(*array, strop_outputs_device(outputs_.get(), index));
     throw Error(STROP_BAD_INPUT, "the model has no output " + std::to_string(index));
   }
   Array operator[](const std::string& name) const& {
-    if (const strop_array* array = strop_outputs_find(outputs_.get(), name.c_str())) return Array(*array);
+    for (size_t index = 0; index < size(); ++index) {
+      if (name == strop_outputs_at(outputs_.get(), index)->name) return (*this)[index];
+    }
     throw Error(STROP_BAD_INPUT, "the model has no output '" + name + "'");
   }
   /// The view of a temporary would dangle.
@@ -207,6 +235,14 @@ struct Port {
   bool required;
 };
 
+/// The shapes that one input may take. Kernels are tuned for `opt`.
+struct ShapeRange {
+  std::string input;
+  Shape min;
+  Shape opt;
+  Shape max;
+};
+
 /// The fields of `strop_session_options`. Zero or empty takes the default.
 struct SessionOptions {
   int threads = 0;
@@ -216,14 +252,27 @@ struct SessionOptions {
   std::string cache;
   int runners = 0;
   bool simplify = true;
+  bool fallback = true;
+  size_t max_device_memory = 0;
+  std::vector<ShapeRange> shape_ranges;
 };
+
+/// The fields of `strop_run_options`.
+struct RunOptions {
+  /// A `cudaStream_t`.
+  void* stream = nullptr;
+  bool outputs_on_device = false;
+};
+
+using DeviceMemory = strop_device_memory;
 
 /// A model that is ready to run. It owns its weights, and any number of threads may run it at once. Its destructor
 /// waits for its asynchronous runs.
 class Session {
  public:
   explicit Session(const std::string& path, const SessionOptions& options = {}) {
-    const strop_session_options plain = to_c(options);
+    const std::vector<strop_shape_range> ranges = to_c(options.shape_ranges);
+    const strop_session_options plain = to_c(options, ranges);
     strop_session* session = nullptr;
     detail::check(strop_session_open(path.c_str(), &plain, &session));
     session_.reset(session);
@@ -231,7 +280,8 @@ class Session {
 
   /// From a model that has no external data. The bytes are not needed afterwards.
   static Session from_bytes(const void* bytes, size_t size, const SessionOptions& options = {}) {
-    const strop_session_options plain = to_c(options);
+    const std::vector<strop_shape_range> ranges = to_c(options.shape_ranges);
+    const strop_session_options plain = to_c(options, ranges);
     Session made;
     strop_session* session = nullptr;
     detail::check(strop_session_open_bytes(bytes, size, &plain, &session));
@@ -242,12 +292,23 @@ class Session {
   std::vector<Port> inputs() const { return ports(strop_session_input); }
   std::vector<Port> outputs() const { return ports(strop_session_output); }
   int threads() const { return strop_session_threads(session_.get()); }
+  DeviceMemory device_memory() const {
+    DeviceMemory memory{};
+    detail::check(strop_session_device_memory(session_.get(), &memory));
+    return memory;
+  }
 
-  Outputs run(std::initializer_list<Input> inputs) const { return run(Span<Input>(inputs.begin(), inputs.size())); }
-  Outputs run(const std::vector<Input>& inputs) const { return run(Span<Input>(inputs.data(), inputs.size())); }
+  Outputs run(std::initializer_list<Input> inputs, const RunOptions& options = {}) const {
+    return run(Span<Input>(inputs.begin(), inputs.size()), options);
+  }
+  Outputs run(const std::vector<Input>& inputs, const RunOptions& options = {}) const {
+    return run(Span<Input>(inputs.data(), inputs.size()), options);
+  }
 
   /// The inputs' numbers must stay as they are until the future is ready, even if it is dropped.
   std::future<Outputs> run_async(const std::vector<Input>& inputs) const {
+    if (!devices_of(Span<Input>(inputs.data(), inputs.size())).empty())
+      throw Error(STROP_BAD_INPUT, "run_async takes no input that is on a GPU: give run a stream instead");
     using Promise = std::promise<Outputs>;
     const strop_callback done = [](void* context, strop_outputs* outputs, strop_status* status) {
       const std::unique_ptr<Promise> promise(static_cast<Promise*>(context));
@@ -272,14 +333,38 @@ class Session {
  private:
   Session() = default;
 
-  Outputs run(Span<Input> inputs) const {
+  Outputs run(Span<Input> inputs, const RunOptions& options) const {
     const std::vector<strop_array> arrays = to_c(inputs);
+    const std::vector<int32_t> devices = devices_of(inputs);
+    const strop_run_options plain{sizeof plain, options.stream, devices.empty() ? nullptr : devices.data(),
+                                  options.outputs_on_device, 0};
     strop_outputs* outputs = nullptr;
-    detail::check(strop_session_run(session_.get(), arrays.data(), arrays.size(), &outputs));
+    detail::check(strop_session_run_with(session_.get(), arrays.data(), arrays.size(), &plain, &outputs));
     return Outputs(outputs);
   }
 
-  static strop_session_options to_c(const SessionOptions& options) {
+  /// Empty if all are on the host.
+  static std::vector<int32_t> devices_of(Span<Input> inputs) {
+    std::vector<int32_t> devices;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].device() == STROP_HOST) continue;
+      devices.resize(inputs.size(), STROP_HOST);
+      devices[i] = inputs[i].device();
+    }
+    return devices;
+  }
+
+  static std::vector<strop_shape_range> to_c(const std::vector<ShapeRange>& ranges) {
+    std::vector<strop_shape_range> plain;
+    for (const auto& [input, min, opt, max] : ranges) {
+      if (min.size() != opt.size() || max.size() != opt.size())
+        throw Error(STROP_BAD_INPUT, "the range of input '" + input + "' has shapes of different ranks");
+      plain.push_back({input.c_str(), static_cast<int32_t>(opt.size()), min.data(), opt.data(), max.data()});
+    }
+    return plain;
+  }
+
+  static strop_session_options to_c(const SessionOptions& options, const std::vector<strop_shape_range>& ranges) {
     strop_session_options plain{};
     plain.struct_size = sizeof plain;
     plain.device = detail::or_null(options.device);
@@ -289,6 +374,10 @@ class Session {
     plain.threads = options.threads;
     plain.runners = options.runners;
     plain.no_simplify = !options.simplify;
+    plain.no_fallback = !options.fallback;
+    plain.max_device_memory = options.max_device_memory;
+    plain.shape_ranges = ranges.data();
+    plain.shape_range_count = ranges.size();
     return plain;
   }
 

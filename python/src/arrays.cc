@@ -1,13 +1,12 @@
 #include "arrays.h"
 
-#include <nanobind/ndarray.h>
-
 #include <algorithm>
 
 #include "base/clean_bits.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "binding.h"
+#include "device_arrays.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
@@ -111,17 +110,15 @@ Tensor from_numpy(nb::handle value, Lenders& lenders) {
 Tensor from_dlpack(nb::handle value, Lenders& lenders) {
   using View = nb::ndarray<nb::ro, nb::device::cpu>;
   View view;
-  if (!nb::try_cast(value, view, false)) fail("this {} is not an array in CPU memory", Py_TYPE(value.ptr())->tp_name);
-  const nb::dlpack::dtype type = view.dtype();
-  const Spelling* spelling = std::ranges::find_if(kSpellings, [&](const Spelling& other) {
-    return static_cast<uint8_t>(other.dlpack) == type.code && bits_of(other.dtype) == type.bits;
-  });
-  if (spelling == std::end(kSpellings) || type.bits < 8 || type.lanes != 1) {
-    fail("DLPack type code {} with {} bits is not supported", type.code, type.bits);
+  if (!nb::try_cast(value, view, false)) {
+    const std::optional<int> gpu = gpu_of(value);
+    fail("this {} is not an array in CPU memory{}", Py_TYPE(value.ptr())->tp_name,
+         gpu ? fmt::format(": it is on cuda:{}, where only a session on that GPU takes it, as a whole input", *gpu)
+             : "");
   }
   const Shape shape(view.shape_ptr(), view.shape_ptr() + view.ndim());
   const Ints strides(view.stride_ptr(), view.stride_ptr() + view.ndim());
-  const Tensor tensor = Tensor::borrow(spelling->dtype, shape, view.data(), nullptr);
+  const Tensor tensor = Tensor::borrow(from_dlpack_dtype(view.dtype()), shape, view.data(), nullptr);
   lenders.push_back(nb::capsule(new View(view), [](void* held) noexcept { delete static_cast<View*>(held); }));
   return with_clean_bits(strides == dense_strides(shape) ? tensor.aligned() : tensor.strided(shape, strides));
 }
@@ -199,12 +196,39 @@ void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
 }
 
-Tensor from_python(nb::handle value, const Port& port, Lenders& lenders) {
+Tensor from_array(nb::handle value, Lenders& lenders) {
+  return convert(value, DType::kUndefined, DType::kUndefined, lenders, 0);
+}
+
+Tensor from_python(nb::handle value, const Port& port, Lenders& lenders, DeviceInputs* device) {
   try {
+    if (device != nullptr && !PyArray_Check(value.ptr())) {
+      if (Tensor tensor = device->take(value)) return tensor;
+    }
     return convert(value, port.declared.dtype, port.declared.item_dtype, lenders, 0);
   } catch (const Error& error) {
     fail("input '{}': {}", port.name, error.what());
   }
+}
+
+nb::object to_numpy_dtype(DType dtype) { return nb::steal(reinterpret_cast<PyObject*>(new_descr(dtype))); }
+
+DType from_dlpack_dtype(nb::dlpack::dtype type) {
+  const Spelling* spelling = std::ranges::find_if(kSpellings, [&](const Spelling& other) {
+    return static_cast<uint8_t>(other.dlpack) == type.code && bits_of(other.dtype) == type.bits;
+  });
+  if (spelling == std::end(kSpellings) || type.bits < 8 || type.lanes != 1) {
+    fail("DLPack type code {} with {} bits is not supported", type.code, type.bits);
+  }
+  return spelling->dtype;
+}
+
+nb::dlpack::dtype to_dlpack_dtype(DType dtype) {
+  const Spelling* spelling = std::ranges::find(kSpellings, dtype, &Spelling::dtype);
+  // DLPack packs narrower types, where Strop gives each element a byte.
+  if (spelling == std::end(kSpellings) || bits_of(dtype) < 8)
+    throw nb::buffer_error(fmt::format("an array of {} cannot be shared through DLPack", name_of(dtype)).c_str());
+  return {static_cast<uint8_t>(spelling->dlpack), static_cast<uint8_t>(bits_of(dtype)), 1};
 }
 
 nb::object to_python(Tensor tensor) {

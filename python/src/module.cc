@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "binding.h"
+#include "device_arrays.h"
 
 namespace nb = nanobind;
 
@@ -37,6 +38,8 @@ NB_MODULE(_core, module) {
   module.def(
       "set_log_level", [](const char* level) { strop::set_log_level(level); }, nb::arg("level"));
   bind_operators(module);
+  add_package_folders();
+  bind_device_arrays(module);
   bind_session(module);
   bind_engines(module);
   bind_measure(module);

@@ -1,15 +1,18 @@
 #include "session/session.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
 #include <optional>
 
 #include "arrays.h"
+#include "backends/cuda/backend.h"
 #include "base/cancel.h"
 #include "base/error.h"
 #include "binding.h"
 #include "declarations.h"
+#include "device_arrays.h"
 #include "io/external_data.h"
 #include "session/async.h"
 #include "session/recipe.h"
@@ -32,6 +35,8 @@ class BoundSession {
     const auto parse = model_reader(model);
     const std::string path = PyBytes_Check(model.ptr()) ? "" : to_path(model);
     if (!recipe.is_none()) options_ = with_recipe(to_path(recipe), parse(), options_);
+    gpu_ = cuda::ordinal_of(options_.device);
+    if (gpu_) add_package_folders();
     run_interruptibly([&] {
       Model source = path.empty() ? parse() : read_noting_files(path);
       fix_axes(*source.graph, fixed);
@@ -43,26 +48,40 @@ class BoundSession {
 
   const Session& session() const { return *session_; }
 
-  nb::dict run(const nb::dict& feed) const {
-    return run_with(feed, [&](std::span<const Tensor> inputs) { return session_->run(inputs); });
+  nb::dict run(const nb::dict& feed, nb::handle stream, std::optional<bool> outputs_on_device) const {
+    return run_with(feed, stream, outputs_on_device,
+                    [&](std::span<const Tensor> inputs, const DeviceRun& how) { return session_->run(inputs, how); });
   }
 
   /// A span is a kernel's operator, name, origins, output shape, start and end.
-  nb::dict run_watched(const nb::dict& feed, const StopFlag& stop, nb::handle spans) const {
+  nb::dict run_watched(const nb::dict& feed, const StopFlag& stop, nb::handle spans, nb::handle stream,
+                       bool outputs_on_device) const {
     Trace trace;
-    nb::dict results = run_with(feed, [&](std::span<const Tensor> inputs) {
-      const CancelScope scope([&]() -> bool {
-        if (stop.raised) fail("the run was stopped, since its terminate flag is set");
-        return false;
-      });
-      check_cancelled();
-      return session_->run(inputs, spans.is_none() ? nullptr : &trace);
-    });
+    nb::dict results =
+        run_with(feed, stream, outputs_on_device, [&](std::span<const Tensor> inputs, const DeviceRun& how) {
+          const CancelScope scope([&]() -> bool {
+            if (stop.raised) fail("the run was stopped, since its terminate flag is set");
+            return false;
+          });
+          check_cancelled();
+          return session_->run(inputs, how, spans.is_none() ? nullptr : &trace);
+        });
     for (const auto& [kernel, start, end] : trace) {
       spans.attr("append")(nb::make_tuple(to_str(kernel->op), to_str(kernel->kernel), to_tuple(kernel->origins),
                                           to_tuple(kernel->output_shape), start, end));
     }
     return results;
+  }
+
+  nb::dict device_memory() const {
+    loans_.return_finished();
+    DeviceMemoryUse use;
+    run_interruptibly([&] { use = session_->device_memory(); });
+    nb::dict bytes;
+    for (const auto& [name, count] :
+         {std::pair("weights", use.weights), {"arenas", use.arenas}, {"held", use.held}, {"peak", use.peak}})
+      bytes[name] = count;
+    return bytes;
   }
 
   /// The arguments that a recipe sets.
@@ -94,7 +113,11 @@ class BoundSession {
   }
 
   template <typename Run>
-  nb::dict run_with(const nb::dict& feed, const Run& run) const {
+  nb::dict run_with(const nb::dict& feed, nb::handle stream, std::optional<bool> outputs_on_device,
+                    const Run& run) const {
+    DeviceRun how{stream.is_none() ? std::nullopt : to_stream(stream)};
+    std::optional<DeviceInputs> device;
+    if (gpu_) device.emplace(*gpu_, how.stream, loans_);
     const std::vector<Port>& ports = session_->inputs();
     Lenders lenders;
     lenders.reserve(ports.size());
@@ -102,18 +125,25 @@ class BoundSession {
     size_t found = 0;
     for (size_t i = 0; i < ports.size(); ++i) {
       if (PyObject* value = PyDict_GetItem(feed.ptr(), input_names_[i].ptr())) {
-        inputs[i] = from_python(nb::borrow(value), ports[i], lenders);
+        inputs[i] = from_python(nb::borrow(value), ports[i], lenders, device ? &*device : nullptr);
         ++found;
       }
     }
     if (found < feed.size()) reject_unknown_name(feed);
 
+    how.outputs_on_device = outputs_on_device.value_or(device && device->has_any());
     std::vector<Tensor> outputs;
-    const auto work = [&] { outputs = run(inputs); };
+    const auto work = [&] {
+      outputs = run(inputs, how);
+      if (device) inputs.clear();  // One on the GPU may wait as it goes.
+    };
     run_interruptibly(std::cref(work));  // A reference fits in a std::function without an allocation.
 
     nb::dict results;
-    for (size_t i = 0; i < outputs.size(); ++i) results[output_names_[i]] = to_python(std::move(outputs[i]));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      results[output_names_[i]] = outputs[i].device() != nullptr ? to_device_array(std::move(outputs[i]), stream)
+                                                                 : to_python(std::move(outputs[i]));
+    }
     return results;
   }
 
@@ -127,7 +157,9 @@ class BoundSession {
   SessionOptions options_;
   /// The location and the path of each file of external data.
   std::vector<std::pair<std::string, std::string>> data_files_;
+  std::optional<int> gpu_;
   std::optional<Session> session_;
+  mutable Loans loans_;
   std::vector<nb::str> input_names_;
   std::vector<nb::str> output_names_;
 };
@@ -201,8 +233,11 @@ void bind_session(nb::module_& module) {
           },
           "model"_a, "device"_a, "precision"_a, "threads"_a.none(), "simplify"_a, "reference_only"_a, "cache"_a.none(),
           "node_precisions"_a, "recipe"_a.none(), "shapes"_a, "fallback"_a, "max_device_memory"_a, "shape_ranges"_a)
-      .def("run", &BoundSession::run, "inputs"_a, "Runs the model on inputs by name, and returns outputs by name.")
-      .def("_run_watched", &BoundSession::run_watched, "inputs"_a, "stop"_a, "spans"_a.none())
+      .def("run", &BoundSession::run, "inputs"_a, nb::kw_only(), "stream"_a = nb::none(),
+           "outputs_on_device"_a = nb::none(), "Runs the model on inputs by name, and returns outputs by name.")
+      .def("_run_watched", &BoundSession::run_watched, "inputs"_a, "stop"_a, "spans"_a.none(), "stream"_a = nb::none(),
+           "outputs_on_device"_a = false)
+      .def_prop_ro("device_memory", &BoundSession::device_memory)
       .def("_tuned_options", &BoundSession::tuned_options)
       .def("_data_files", &BoundSession::data_files)
       .def("_runner_count", [](const BoundSession& self) { return default_runners(self.session()); })

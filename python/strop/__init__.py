@@ -1,7 +1,7 @@
 """Strop simplifies ONNX models, checks that their answers are unchanged, and runs them."""
 
 from strop._bench import bench
-from strop._core import Error, Port, __version__, set_log_level
+from strop._core import DeviceArray, Error, Port, __version__, set_log_level
 from strop._engines import compare
 from strop._installation import doctor, prefix
 from strop._measure import inspect, peak_flops, profile, run, write_html
@@ -16,6 +16,7 @@ from strop.scopes import Recorder
 __all__ = [
     "BudgetNotMet",
     "CheckFailed",
+    "DeviceArray",
     "Error",
     "Port",
     "Recorder",

@@ -87,6 +87,12 @@ class Session(_core.Session):
             self._runners.setdefault(process, ThreadPoolExecutor(self._runner_count(), "strop"))
         return self._runners[process].submit(job, *arguments)
 
+    def _reloaded(self, **changes: Any) -> Session:
+        """The same model with other options."""
+        options = {**self._options, **changes}
+        options["max_device_memory"] = options["max_device_memory"] or 0
+        return restore(PICKLE_VERSION, Session, self._source.read(), options)
+
     def __reduce__(self) -> tuple[Any, ...]:
         added = {name: value for name, value in vars(self).items() if name not in ("_source", "_options", "_runners")}
         return restore, (PICKLE_VERSION, type(self), self._source.read(), self._options), added

@@ -3,7 +3,9 @@
 #include <cstring>
 
 #include "api/boundary.h"
+#include "backends/cuda/run/tensors.h"
 #include "base/clean_bits.h"
+#include "base/device.h"
 #include "base/limits.h"
 
 namespace strop::api {
@@ -44,9 +46,7 @@ Tensor to_container(DType dtype, DType item_dtype, std::vector<Tensor> items) {
   return Tensor::map(items[0], items[1]);
 }
 
-Tensor convert(const strop_array& array, DType item_dtype, int depth) {
-  const DType dtype = dtype_numbered(array.dtype);
-  if (dtype == DType::kUndefined) return {};
+Shape checked_shape(const strop_array& array, DType dtype) {
   if (array.rank < 0 || array.rank > static_cast<int32_t>(kMaxRank))
     fail("rank must be from 0 to {}, not {}", kMaxRank, array.rank);
   if (array.rank > 0) not_null(array.shape, "shape");
@@ -56,16 +56,23 @@ Tensor convert(const strop_array& array, DType item_dtype, int depth) {
   if (array.byte_size != bytes)
     fail("{}{} takes {} bytes, but byte_size is {}", name_of(dtype), to_string(shape), bytes, array.byte_size);
   if (count > 0) not_null(array.data, "data");
+  return shape;
+}
 
+Tensor convert(const strop_array& array, DType item_dtype, int depth) {
+  const DType dtype = dtype_numbered(array.dtype);
+  if (dtype == DType::kUndefined) return {};
+  Shape shape = checked_shape(array, dtype);
+  const size_t count = array.byte_size / element_size(dtype);
   if (dtype == DType::kString)
-    return to_strings(std::move(shape), {static_cast<const strop_string*>(array.data), static_cast<size_t>(count)});
+    return to_strings(std::move(shape), {static_cast<const strop_string*>(array.data), count});
   if (!is_container(dtype))
     return with_clean_bits(Tensor::borrow(dtype, std::move(shape), array.data, nullptr).aligned());
 
   if (array.rank != 1) fail("a {} has rank 1, not {}", name_of(dtype), array.rank);
   if (depth >= kMaxNesting) fail("containers are nested more than {} deep", kMaxNesting);
   std::vector<Tensor> items;
-  for (const strop_array& item : std::span(static_cast<const strop_array*>(array.data), static_cast<size_t>(count)))
+  for (const strop_array& item : std::span(static_cast<const strop_array*>(array.data), count))
     items.push_back(convert(item, DType::kUndefined, depth + 1));
   return to_container(dtype, item_dtype, std::move(items));
 }
@@ -79,12 +86,23 @@ int32_t number_of(DType dtype) {
 
 Tensor to_tensor(const strop_array& array, DType item_dtype) { return convert(array, item_dtype, 0); }
 
+Tensor to_device_tensor(const strop_array& array, int ordinal, std::optional<uintptr_t> stream) {
+  const DType dtype = dtype_numbered(array.dtype);
+  if (dtype == DType::kUndefined) return {};
+  return cuda::borrow_tensor(dtype, checked_shape(array, dtype), array.data, ordinal, stream);
+}
+
 }  // namespace strop::api
 
 strop_outputs::strop_outputs(std::vector<strop::Tensor> results, strop::api::Names result_names)
     : tensors_(std::move(results)), names_(std::move(result_names)) {
   arrays.reserve(tensors_.size());
   for (size_t i = 0; i < tensors_.size(); ++i) arrays.push_back(view(tensors_[i], (*names_)[i].c_str()));
+}
+
+int32_t strop_outputs::device_of(size_t index) const {
+  const strop::DeviceMemory* memory = index < tensors_.size() ? tensors_[index].device() : nullptr;
+  return memory != nullptr ? memory->ordinal() : STROP_HOST;
 }
 
 strop_array strop_outputs::view(const strop::Tensor& tensor, const char* name) {
@@ -128,6 +146,10 @@ const strop_array* strop_outputs_find(const strop_outputs* outputs, const char* 
     if (std::strcmp(array.name, name) == 0) return &array;
   }
   return nullptr;
+}
+
+int32_t strop_outputs_device(const strop_outputs* outputs, size_t index) {
+  return outputs != nullptr ? outputs->device_of(index) : STROP_HOST;
 }
 
 void strop_outputs_free(strop_outputs* outputs) { delete outputs; }

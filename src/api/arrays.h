@@ -2,6 +2,7 @@
 
 #include <forward_list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,11 +17,15 @@ int32_t number_of(DType dtype);
 
 /// Checks the array, and borrows its numbers. `item_dtype` is what an empty sequence would hold.
 Tensor to_tensor(const strop_array& array, DType item_dtype);
+/// The same for one whose numbers are on a GPU.
+Tensor to_device_tensor(const strop_array& array, int ordinal, std::optional<uintptr_t> stream);
 
 }  // namespace strop::api
 
 struct strop_outputs {
   strop_outputs(std::vector<strop::Tensor> results, strop::api::Names result_names);
+
+  int32_t device_of(size_t index) const;
 
   std::vector<strop_array> arrays;
 

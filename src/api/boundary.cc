@@ -41,17 +41,18 @@ strop_status* status_of(const std::exception_ptr& error) noexcept {
   }
 }
 
-void read_versioned(const void* given, void* known, size_t known_size) {
+void read_versioned(const void* given, void* known, size_t known_size, size_t first_size) {
   // A larger size is an uninitialised one.
   constexpr size_t kMaxSize = 1024;
   size_t size = 0;
   std::memcpy(&size, given, sizeof size);
-  if (size < known_size || size > kMaxSize)
+  if (size < first_size || size > kMaxSize)
     fail("the options' struct_size is {}: set it to the size of the structure, which is {}", size, known_size);
   const auto* bytes = static_cast<const char*>(given);
-  if (std::any_of(bytes + known_size, bytes + size, [](char byte) { return byte != 0; }))
+  const size_t common = std::min(size, known_size);
+  if (std::any_of(bytes + common, bytes + size, [](char byte) { return byte != 0; }))
     fail("the options set a field that Strop {} does not have", kVersion);
-  std::memcpy(known, given, known_size);
+  std::memcpy(known, given, common);
 }
 
 }  // namespace strop::api

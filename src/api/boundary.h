@@ -35,13 +35,13 @@ T* not_null(T* pointer, std::string_view name) {
 }
 
 /// Copies a structure that starts with its size. It may be of a later version, as long as the fields that this one
-/// lacks are zero.
-void read_versioned(const void* given, void* known, size_t known_size);
+/// lacks are zero, or of an earlier one, whose size is at least `first_size`.
+void read_versioned(const void* given, void* known, size_t known_size, size_t first_size);
 
 template <typename Options>
-Options options_from(const Options* given) {
+Options options_from(const Options* given, size_t first_size = sizeof(Options)) {
   Options options{};
-  if (given != nullptr) read_versioned(given, &options, sizeof options);
+  if (given != nullptr) read_versioned(given, &options, sizeof options, first_size);
   return options;
 }
 

@@ -1,10 +1,15 @@
 #include "session/session.h"
 
+#include <cstddef>
 #include <mutex>
 #include <utility>
 
 #include "api/arrays.h"
 #include "api/boundary.h"
+#include "backends/cuda/backend.h"
+#include "backends/cuda/run/tensors.h"
+#include "base/device.h"
+#include "base/limits.h"
 #include "io/onnx.h"
 #include "session/async.h"
 #include "session/recipe.h"
@@ -53,18 +58,41 @@ Names names_of(const std::vector<Port>& ports) {
   return std::make_shared<const std::vector<std::string>>(std::move(names));
 }
 
-Session load(Model model, const strop_session_options& given) {
-  if (given.reserved != 0) fail("the options' reserved field must be 0");
+strop_session_options known_options(const strop_session_options* given) {
+  return options_from(given, offsetof(strop_session_options, max_device_memory));
+}
+
+ShapeRange to_range(const strop_shape_range& range) {
+  const std::string input = not_null(range.input, "the input of a shape range");
+  if (range.rank < 0 || range.rank > static_cast<int32_t>(kMaxRank))
+    fail("the range of input '{}' must have a rank from 0 to {}, not {}", input, kMaxRank, range.rank);
+  const auto shape = [&](const int64_t* sizes) {
+    return range.rank == 0 ? Shape() : Shape(not_null(sizes, "a shape of a range"), sizes + range.rank);
+  };
+  return {input, shape(range.min), shape(range.opt), shape(range.max)};
+}
+
+SessionOptions to_options(const Model& model, const strop_session_options& given) {
   if (given.runners < 0) fail("runners cannot be {}", given.runners);
   SessionOptions options{.threads = given.threads, .simplify = given.no_simplify == 0};
   if (is_given(given.recipe)) options = with_recipe(given.recipe, model, options);
   if (is_given(given.device)) options.device = given.device;
   if (is_given(given.precision)) options.precision = given.precision;
   if (is_given(given.cache)) options.cache = given.cache;
-  return Session(std::move(model), options);
+  options.fallback = given.no_fallback == 0;
+  options.max_device_memory = given.max_device_memory;
+  for (size_t i = 0; i < given.shape_range_count; ++i)
+    options.shape_ranges.push_back(to_range(not_null(given.shape_ranges, "shape_ranges")[i]));
+  return options;
 }
 
-std::vector<Tensor> arrange(const Session& session, const strop_array* inputs, size_t count) {
+std::optional<uintptr_t> stream_of(const strop_run_options& how) {
+  return how.stream != nullptr ? std::optional(reinterpret_cast<uintptr_t>(how.stream)) : std::nullopt;
+}
+
+/// `gpu` is the session's.
+std::vector<Tensor> arrange(const Session& session, const strop_array* inputs, size_t count,
+                            const strop_run_options& how = {}, std::optional<int> gpu = {}) {
   const std::vector<Port>& ports = session.inputs();
   if (count > ports.size()) fail("the model takes {} inputs, but got {}", ports.size(), count);
   if (count > 0) not_null(inputs, "inputs");
@@ -73,7 +101,12 @@ std::vector<Tensor> arrange(const Session& session, const strop_array* inputs, s
     const size_t index = inputs[i].name != nullptr ? session.input_index(inputs[i].name) : i;
     if (tensors[index]) fail("input '{}' is given twice", ports[index].name);
     try {
-      tensors[index] = to_tensor(inputs[i], ports[index].declared.item_dtype);
+      if (how.input_devices == nullptr || how.input_devices[i] == STROP_HOST) {
+        tensors[index] = to_tensor(inputs[i], ports[index].declared.item_dtype);
+        continue;
+      }
+      cuda::check_reachable(how.input_devices[i], gpu);
+      tensors[index] = to_device_tensor(inputs[i], *gpu, stream_of(how));
     } catch (const Error& error) {
       fail("input '{}': {}", ports[index].name, error.what());
     }
@@ -88,7 +121,7 @@ using namespace strop::api;
 
 struct strop_session {
   strop_session(strop::Model model, const strop_session_options& options)
-      : engine(load(std::move(model), options)), runners_(options.runners) {}
+      : strop_session(model, to_options(model, options), options.runners) {}
   strop_session(const strop_session&) = delete;
   strop_session& operator=(const strop_session&) = delete;
   // The pointer stays valid meanwhile, since a callback may still start a run.
@@ -107,11 +140,15 @@ struct strop_session {
   }
 
   const strop::Session engine;
+  const std::optional<int> gpu;
   const PortList inputs{engine.inputs()};
   const PortList outputs{engine.outputs()};
   const Names output_names = names_of(engine.outputs());
 
  private:
+  strop_session(strop::Model& model, const strop::SessionOptions& options, int runners)
+      : engine(std::move(model), options), gpu(strop::cuda::ordinal_of(options.device)), runners_(runners) {}
+
   int runners_;
   mutable std::mutex mutex_;
   mutable strop::AsyncRunner* runner_ = nullptr;
@@ -120,7 +157,7 @@ struct strop_session {
 strop_status* strop_session_open(const char* path, const strop_session_options* options, strop_session** session) {
   return guarded([&] {
     *not_null(session, "session") = nullptr;
-    const strop_session_options known = options_from(options);
+    const strop_session_options known = known_options(options);
     *session = new strop_session(strop::read_model(not_null(path, "path")), known);
   });
 }
@@ -129,7 +166,7 @@ strop_status* strop_session_open_bytes(const void* bytes, size_t size, const str
                                        strop_session** session) {
   return guarded([&] {
     *not_null(session, "session") = nullptr;
-    const strop_session_options known = options_from(options);
+    const strop_session_options known = known_options(options);
     const std::string_view view(static_cast<const char*>(not_null(bytes, "bytes")), size);
     *session = new strop_session(strop::parse_model(view, nullptr), known);
   });
@@ -159,10 +196,29 @@ int32_t strop_session_threads(const strop_session* session) {
 
 strop_status* strop_session_run(const strop_session* session, const strop_array* inputs, size_t count,
                                 strop_outputs** outputs) {
+  return strop_session_run_with(session, inputs, count, nullptr, outputs);
+}
+
+strop_status* strop_session_run_with(const strop_session* session, const strop_array* inputs, size_t count,
+                                     const strop_run_options* options, strop_outputs** outputs) {
   return guarded([&] {
     *not_null(outputs, "outputs") = nullptr;
     const strop::Session& engine = not_null(session, "session")->engine;
-    *outputs = new strop_outputs(engine.run(arrange(engine, inputs, count)), session->output_names);
+    const strop_run_options how = options_from(options);
+    if (how.reserved != 0) strop::fail("the options' reserved field must be 0");
+    std::vector<strop::Tensor> results =
+        engine.run(arrange(engine, inputs, count, how, session->gpu), {stream_of(how), how.outputs_on_device != 0});
+    for (const strop::Tensor& result : results) {
+      if (result.device() != nullptr && how.stream == nullptr) result.device()->share_with(strop::cuda::kDefaultStream);
+    }
+    *outputs = new strop_outputs(std::move(results), session->output_names);
+  });
+}
+
+strop_status* strop_session_device_memory(const strop_session* session, strop_device_memory* memory) {
+  return guarded([&] {
+    const strop::DeviceMemoryUse use = not_null(session, "session")->engine.device_memory();
+    *not_null(memory, "memory") = {use.weights, use.arenas, use.held, use.peak};
   });
 }
 

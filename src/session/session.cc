@@ -8,6 +8,7 @@
 #include "backends/cpu/backend.h"
 #include "backends/cuda/backend.h"
 #include "backends/cuda/run/device.h"
+#include "backends/cuda/run/tensors.h"
 #include "base/device.h"
 #include "base/fork.h"
 #include "base/limits.h"
@@ -40,6 +41,18 @@ void check_input(const Port& port, const Tensor& tensor) {
     }
   }
   if (!fits) fail("input '{}' is {}, but the model takes {}", port.name, describe(tensor), describe(declared));
+}
+
+void check_place(const Port& port, const Tensor& tensor, std::optional<int> gpu) {
+  try {
+    cuda::check_reachable(tensor.device()->ordinal(), gpu);
+  } catch (const Error& error) {
+    fail("input '{}': {}", port.name, error.what());
+  }
+}
+
+bool fits_device(const Tensor& tensor) {
+  return tensor && tensor.dtype() != DType::kString && !is_container(tensor.dtype());
 }
 
 int checked_threads(const SessionOptions& options) {
@@ -145,6 +158,12 @@ struct Compiled {
           "part of the model is not prepared ahead: its shapes depend on data, or the optimal ones do not fit it");
   }
 
+  /// Null where it has nothing on a GPU.
+  std::shared_ptr<cuda::Pool> pool() const {
+    const auto* backend = dynamic_cast<const cuda::CudaBackend*>(device.get());
+    return backend != nullptr ? backend->device()->pool : nullptr;
+  }
+
   Model model;
   std::unique_ptr<Backend> cpu;
   /// Null where the session runs on the CPU alone.
@@ -164,6 +183,7 @@ struct Session::State {
   }
 
   SessionOptions options;
+  std::optional<int> gpu;
   std::optional<Compiled> usual;
   std::optional<Model> unfrozen;
   PerProcess<std::mutex> mutex;
@@ -175,6 +195,7 @@ Session::Session(const std::string& path, const SessionOptions& options) : Sessi
 Session::Session(Model model, const SessionOptions& options) : state_(std::make_unique<State>()) {
   state_->options = options;
   state_->options.threads = checked_threads(options);
+  state_->gpu = cuda::ordinal_of(options.device);
   if (options.simplify && keeps_weights_as_inputs(*model.graph)) {
     detach_from_file(*model.graph, state_->options.threads);
     for (const Function& function : model.functions) detach_from_file(*function.body, state_->options.threads);
@@ -194,15 +215,27 @@ const std::vector<SourceNode>& Session::source_nodes() const { return state_->us
 int Session::threads() const { return state_->options.threads; }
 
 DeviceMemoryUse Session::device_memory() const {
-  const auto* backend = dynamic_cast<const cuda::CudaBackend*>(state_->usual->device.get());
-  if (backend == nullptr) return {};
-  const cuda::Pool& pool = *backend->device()->pool;
-  return {pool.held(cuda::Pool::Use::kWeights), pool.held(cuda::Pool::Use::kArena), pool.held(), pool.peak()};
+  DeviceMemoryUse use;
+  const auto add = [&](const std::shared_ptr<cuda::Pool>& pool) {
+    if (!pool) return;
+    use.weights += pool->held(cuda::Pool::Use::kWeights);
+    use.arenas += pool->held(cuda::Pool::Use::kArena);
+    use.held += pool->held();
+    use.peak += pool->peak();
+  };
+  add(state_->usual->pool());
+  const std::lock_guard lock(state_->mutex.get());
+  if (state_->overridable) add(state_->overridable->pool());
+  return use;
 }
 
 std::vector<Tensor> Session::run(std::span<const Tensor> given, Trace* trace) const { return run(given, {}, trace); }
 
 std::vector<Tensor> Session::run(std::span<const Tensor> given, const DeviceRun& how, Trace* trace) const {
+  if ((how.stream || how.outputs_on_device) && !state_->gpu) {
+    fail("{} needs a session on a GPU, but this one runs on '{}'", how.stream ? "a stream" : "outputs_on_device",
+         state_->options.device);
+  }
   const StreamScope stream(how.stream);
   const std::vector<Port>& ports = inputs();
   if (given.size() != ports.size()) fail("the model takes {} inputs, but got {}", ports.size(), given.size());
@@ -210,6 +243,7 @@ std::vector<Tensor> Session::run(std::span<const Tensor> given, const DeviceRun&
   bool overrides = false;
   for (size_t i = 0; i < ports.size(); ++i) {
     if (!given[i] && ports[i].default_value && state_->unfrozen) continue;
+    if (given[i].device() != nullptr) check_place(ports[i], given[i], state_->gpu);
     arguments[i] = given[i] ? given[i].aligned() : ports[i].default_value;
     check_input(ports[i], arguments[i]);
     overrides |= given[i] && ports[i].default_value;
@@ -220,8 +254,15 @@ std::vector<Tensor> Session::run(std::span<const Tensor> given, const DeviceRun&
   std::vector<Tensor> results = (overrides ? state_->general() : *state_->usual)
                                     .executor->run(std::move(arguments), trace, how.outputs_on_device);
   for (Tensor& result : results) {
-    if (result.is_shared() || is_container(result.dtype())) result = result.clone();
-    if (result.device() != nullptr && !how.stream) result.device()->wait();
+    if (how.outputs_on_device && fits_device(result) && (result.is_shared() || result.device() == nullptr)) {
+      const std::shared_ptr<cuda::Pool> pool = state_->usual->pool();
+      result = cuda::copy_to_device(pool ? pool : cuda::common_pool(*state_->gpu), result);
+    } else if (result.is_shared() || is_container(result.dtype())) {
+      result = result.clone();
+    }
+  }
+  for (size_t i = 0; how.outputs_on_device && !how.stream && i < results.size(); ++i) {
+    if (results[i].device() != nullptr) results[i].device()->wait();
   }
   return results;
 }

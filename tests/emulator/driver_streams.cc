@@ -95,6 +95,12 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   });
 }
 
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return call(__func__, [&] {
+    *status = device().stream(stream).capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  });
+}
+
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   return call(__func__,
               [&] { *graph = new CUgraph_st{std::exchange(device().stream(stream).capture, std::nullopt).value()}; });

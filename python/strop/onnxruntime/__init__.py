@@ -2,15 +2,15 @@
 
 import strop
 from strop.onnxruntime import capi
+from strop.onnxruntime._errors import warn
 from strop.onnxruntime._options import (
-    CPU,
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
-    warn,
 )
+from strop.onnxruntime._providers import CPU, CUDA, can_run_cuda
 from strop.onnxruntime._session import InferenceSession
 from strop.onnxruntime._types import ModelMetadata, NodeArg
 from strop.onnxruntime._values import IOBinding, OrtValue
@@ -46,15 +46,15 @@ __all__ = [
 
 
 def get_available_providers() -> list[str]:
-    return [CPU]
+    return [CUDA, CPU] if can_run_cuda() else [CPU]
 
 
 def get_all_providers() -> list[str]:
-    return [CPU]
+    return [CUDA, CPU]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if can_run_cuda() else "CPU"
 
 
 def get_version_string() -> str:
@@ -89,4 +89,4 @@ def disable_telemetry_events() -> None:
 
 
 def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:
-    """Strop needs none of these libraries."""
+    """Strop finds NVIDIA's libraries itself, when it needs them."""

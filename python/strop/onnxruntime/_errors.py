@@ -1,7 +1,9 @@
-"""ONNX Runtime's exceptions, and which of them a fault of Strop's stands for."""
+"""ONNX Runtime's exceptions, which of them a fault of Strop's stands for, and warnings."""
 
 import os
 import re
+import sys
+import warnings
 
 
 class Fail(Exception): ...
@@ -55,6 +57,14 @@ STATUS: dict[type[Exception], str] = {
     NotImplemented: "9 : NOT_IMPLEMENTED",
     InvalidGraph: "10 : INVALID_GRAPH",
 }
+
+
+def warn(message: str) -> None:
+    """Blames the first caller outside this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("strop.onnxruntime"):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
 
 
 def fault(kind: type[Exception], cause: object) -> Exception:

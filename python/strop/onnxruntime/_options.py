@@ -1,20 +1,14 @@
-"""`SessionOptions`, `RunOptions` and providers."""
+"""`SessionOptions` and `RunOptions`."""
 
 import enum
 import os
-import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from strop import _core
 from strop.onnxruntime import _errors
-
-CPU = "CPUExecutionProvider"
-
-Providers = Sequence[str | tuple[str, dict[Any, Any]]] | None
-ProviderOptions = Sequence[dict[Any, Any]] | None
+from strop.onnxruntime._errors import warn
 
 # Entries that steer only ONNX Runtime's own threads, memory and passes, by the start of their keys.
 ENTRIES_WITHOUT_EFFECT_ON_RESULTS = (
@@ -58,14 +52,6 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-def warn(message: str) -> None:
-    """Blames the first caller outside this package."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("strop.onnxruntime"):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, stacklevel=level)
-
-
 def refuse(member: str, advice: str) -> NoReturn:
     raise _errors.fault(_errors.NotImplemented, f"Strop does not support {member}: {advice}")
 
@@ -105,7 +91,7 @@ class SessionOptions:
     _entries: Entries = field(default_factory=Entries, init=False, repr=False)
     _sizes_by_name: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _sizes_by_denotation: dict[str, int] = field(default_factory=dict, init=False, repr=False)
-    _providers: list[str] = field(default_factory=list, init=False, repr=False)
+    _providers: list[tuple[str, dict[Any, Any]]] = field(default_factory=list, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
         self._entries.add(key, value)
@@ -120,8 +106,7 @@ class SessionOptions:
         self._sizes_by_denotation[denotation.lower()] = int(size)
 
     def add_provider(self, name: str, options: Mapping[str, str], /) -> None:
-        check_providers([(name, dict(options))], None)
-        self._providers.append(name)
+        self._providers.append((name, dict(options)))
 
     def has_providers(self) -> bool:
         return bool(self._providers)
@@ -174,22 +159,3 @@ class RunOptions:
 
     def add_active_adapter(self, adapter: object, /) -> None:
         refuse("LoRA adapters", "feed the adapter's parameters as inputs")
-
-
-def check_providers(providers: Providers, options: ProviderOptions) -> None:
-    """Warns of each provider that is not the CPU."""
-    if providers is None:
-        return
-    if not isinstance(providers, Sequence):
-        raise ValueError("providers must be a sequence")
-    if options is not None:
-        if not isinstance(options, Sequence) or len(options) != len(providers):
-            raise ValueError("provider_options must be a sequence as long as providers")
-        providers = list(zip(providers, options, strict=True))  # type: ignore[arg-type]
-    for provider in providers:
-        match provider:
-            case str(name) | (str(name), dict()):
-                if name != CPU:
-                    warn(f"Specified provider '{name}' is not in available provider names: Strop runs on {CPU}")
-            case _:
-                raise ValueError("a provider must be a name, or a name and a dict of options")

@@ -7,16 +7,15 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from strop import _core
 from strop._source import Source, loadable
-from strop.onnxruntime._options import CPU, warn
-from strop.onnxruntime._types import ELEMENT_TYPES, FIRST_IN_ML_DTYPES, to_dtype, type_name
+from strop.onnxruntime._errors import warn
+from strop.onnxruntime._providers import CPU
+from strop.onnxruntime._types import ARRAYS, ELEMENT_TYPES, FIRST_IN_ML_DTYPES, to_dtype, type_name
 
 if TYPE_CHECKING:
     from strop._core import _Operand, _Span
@@ -55,6 +54,7 @@ def total_bytes(operands: Sequence[_Operand]) -> str:
 
 class Profile:
     def __init__(self, prefix: str | os.PathLike[str]) -> None:
+        self.provider = CPU
         self.start_time_ns = time.time_ns()
         self._origin = time.monotonic_ns()
         self._path = f"{os.fspath(prefix)}_{datetime.now().strftime('%Y-%m-%d_%H-%M-%S_%f')[:-3]}.json"
@@ -71,14 +71,14 @@ class Profile:
     def add_step(self, name: str, start: int, end: int) -> None:
         self._start_up.append(self._event("Session", name, threading.get_native_id(), start, end, {}))
 
-    def run(self, session: _core.Session, feed: dict[str, Any], stop: _core.StopFlag) -> dict[str, Any]:
+    def run(self, feed: dict[str, Any], work: Callable[[list[_Span] | None], dict[str, Any]]) -> dict[str, Any]:
         if self._events >= MOST_EVENTS:
             warn(f"The profile has {MOST_EVENTS} events, which is the limit, so later runs are left out")
-            return session._run_watched(feed, stop, None)
+            return work(None)
         spans: list[_Span] = []
         start = time.monotonic_ns()
-        outputs = session._run_watched(feed, stop, spans)
-        shapes = tuple((name, value.shape) for name, value in feed.items() if isinstance(value, np.ndarray))
+        outputs = work(spans)
+        shapes = tuple((name, value.shape) for name, value in feed.items() if isinstance(value, ARRAYS))
         self._runs.append(Run(threading.get_native_id(), shapes, start, time.monotonic_ns(), spans))
         self._events += len(spans) + 2
         return outputs
@@ -109,7 +109,7 @@ class Profile:
                 outputs = [(outputs[0][0], list(output_shape), False)]
             args = {
                 "op_name": op,
-                "provider": CPU,
+                "provider": self.provider,
                 "node_index": str(index),
                 "activation_size": total_bytes([operand for operand in inputs if not operand[2]]),
                 "parameter_size": total_bytes([operand for operand in inputs if operand[2]]),

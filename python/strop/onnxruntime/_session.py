@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -16,18 +17,10 @@ import strop
 from strop import _core
 from strop._session import Session
 from strop._source import MODEL
-from strop.onnxruntime._errors import Fail, InvalidArgument, fault, load_fault, run_fault
-from strop.onnxruntime._options import (
-    CPU,
-    GraphOptimizationLevel,
-    ProviderOptions,
-    Providers,
-    RunOptions,
-    SessionOptions,
-    check_providers,
-    warn,
-)
+from strop.onnxruntime._errors import Fail, InvalidArgument, fault, load_fault, run_fault, warn
+from strop.onnxruntime._options import GraphOptimizationLevel, RunOptions, SessionOptions
 from strop.onnxruntime._profile import Profile
+from strop.onnxruntime._providers import CPU, CUDA, Cuda, ProviderOptions, Providers, choose, session_options
 from strop.onnxruntime._types import (
     STRING,
     Declared,
@@ -87,20 +80,26 @@ class InferenceSession:
             raise TypeError(f"a model must be a path or bytes, not {type(path_or_bytes).__name__}")
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"sess_options must be a strop.onnxruntime.SessionOptions, not {type(sess_options)}")
-        check_providers(providers, provider_options)
+        if not providers and sess_options is not None and sess_options.has_providers():
+            providers, provider_options = sess_options._providers, None
+        self._use(choose(providers, provider_options))
         if kwargs.get("read_config_from_model"):
             warn("Strop ignores the session options that a model holds")
         model = os.fspath(path_or_bytes)
         self._model_path = model if isinstance(model, str) else None
         self._sess_options = deepcopy(sess_options) or SessionOptions()
-        self._providers = [CPU]
-        self._provider_options: dict[str, dict[str, str]] = {CPU: {}}
         self._profile: Profile | None = None
         self._profiling_start_time_ns = 0
         try:
             self._load(model, self._sess_options)
         except strop.Error as error:
             raise load_fault(error, model) from None
+
+    def _use(self, cuda: Cuda | None) -> None:
+        self._cuda = cuda
+        self._stream = cuda.user_compute_stream if cuda else None
+        self._provider_options: dict[str, dict[str, str]] = {CUDA: cuda.as_strings(), CPU: {}} if cuda else {CPU: {}}
+        self._providers = list(self._provider_options)
 
     def _load(self, model: str | bytes, options: SessionOptions) -> None:
         profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
@@ -109,7 +108,7 @@ class InferenceSession:
         read = time.monotonic_ns()
         level = GraphOptimizationLevel(options.graph_optimization_level)
         threads = options.intra_op_num_threads if options.intra_op_num_threads > 0 else None
-        self._sess = Session(model, threads=threads, simplify=level > 0, shapes=shapes)
+        self._sess = Session(model, threads=threads, simplify=level > 0, shapes=shapes, **session_options(self._cuda))
         if options.optimized_model_filepath:
             named = {size for arg in _core.declarations(model)[1] for size in sizes_of(arg[1], {}, {}) or ()}
             dims = {name: size for name, size in options._sizes_by_name.items() if name in named}
@@ -118,6 +117,7 @@ class InferenceSession:
             )
         if profile is not None:
             profile.add_step("model_loading_uri" if self._model_path else "model_loading_array", start, read)
+            profile.provider = self._providers[0]
             profile.add_step("session_initialization", read, time.monotonic_ns())
             self._profile, self._profiling_start_time_ns = profile, profile.start_time_ns
             # A profile that nobody ends is written when its session goes.
@@ -160,17 +160,21 @@ class InferenceSession:
         return fixed
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        run_options: RunOptions | None = None,
+        _on_device: bool = False,
     ) -> list[Any]:
         """Returns the outputs that are named, or all of them for `None` or an empty list."""
         feed: Any = input_feed
         if self._takes_text or type(feed) is not dict or not PLAIN.issuperset(map(type, feed.values())):
             feed = {name: adapted(name, value, self._input_types.get(name, 0)) for name, value in feed.items()}
         try:
-            if run_options is None and self._profile is None:
+            if run_options is None and self._profile is None and self._cuda is None:
                 outputs = self._sess.run(feed)
             else:
-                outputs = self._run_watched(feed, run_options)
+                outputs = self._run_watched(feed, run_options, _on_device)
         except strop.Error as error:
             self._check_request(output_names, input_feed)
             raise run_fault(error) from None
@@ -180,9 +184,13 @@ class InferenceSession:
             self._check_request(output_names, input_feed)
             raise
 
-    def _run_watched(self, feed: dict[str, Any], options: RunOptions | None) -> dict[str, Any]:
+    def _run_watched(self, feed: dict[str, Any], options: RunOptions | None, on_device: bool) -> dict[str, Any]:
         stop, profile = NEVER_STOP if options is None else options._stop, self._profile
-        return self._sess._run_watched(feed, stop, None) if profile is None else profile.run(self._sess, feed, stop)
+
+        def work(spans: list[_core._Span] | None) -> dict[str, Any]:
+            return self._sess._run_watched(feed, stop, spans, self._stream, on_device)
+
+        return work(None) if profile is None else profile.run(feed, work)
 
     def _check_request(self, output_names: Sequence[str] | None, feed: Feed) -> None:
         """`run` comes here only once it has failed, so that a good call pays nothing."""
@@ -235,11 +243,14 @@ class InferenceSession:
             raise ValueError("the IOBinding belongs to another session")
         if not iobinding._buffers:
             raise RuntimeError("no output is bound")
+        names, on_device = list(iobinding._buffers), bool(iobinding._on_device)
+        waits = run_options is None or run_options._entries.get("disable_synchronize_execution_providers") != "1"
         try:
-            results = InferenceSession.run(self, list(iobinding._buffers), iobinding._inputs, run_options)
-        except (ValueError, InvalidArgument, Fail) as error:
+            iobinding._store(InferenceSession.run(self, names, iobinding._inputs, run_options, on_device))
+            if waits and self._cuda is not None and self._stream is not None:
+                _core.wait_for_gpu(self._cuda.device_id, self._stream)
+        except (ValueError, InvalidArgument, Fail, strop.Error) as error:
             raise RuntimeError(f"Error in execution: {error}") from None
-        iobinding._store(results)
 
     def get_inputs(self) -> list[NodeArg]:
         return self._inputs_meta
@@ -263,13 +274,19 @@ class InferenceSession:
         return self._provider_options
 
     def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
-        check_providers(providers, provider_options)
+        cuda = choose(providers, provider_options)
+        if session_options(cuda) != session_options(self._cuda):
+            try:
+                self._sess = self._sess._reloaded(**session_options(cuda))
+            except strop.Error as error:
+                raise fault(Fail, error) from None
+        self._use(cuda)
 
     def enable_fallback(self) -> None:
-        """There is one provider, so nothing to fall back from."""
+        """A run that fails is never tried again on another provider."""
 
     def disable_fallback(self) -> None:
-        """There is one provider, so nothing to fall back from."""
+        """A run that fails is never tried again on another provider."""
 
     def end_profiling(self) -> str:
         """Writes the trace and returns its path, or an empty string if no profile is being taken."""
@@ -284,5 +301,9 @@ class InferenceSession:
         return self._sess._source.read()[MODEL] if self._model_path is None else None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Unlike ONNX Runtime's, a session can be pickled. The copy takes no profile."""
-        return {name: value for name, value in vars(self).items() if name != "_write_profile"} | {"_profile": None}
+        """Unlike ONNX Runtime's, a session can be pickled. The copy takes no profile, and has no user's stream."""
+        copy = InferenceSession.__new__(InferenceSession)
+        vars(copy).update(vars(self), _profile=None)
+        vars(copy).pop("_write_profile", None)
+        copy._use(self._cuda and replace(self._cuda, user_compute_stream=None))
+        return vars(copy)

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from strop._core import DeviceArray
+
+ARRAYS = (np.ndarray, DeviceArray)
+
 # By ONNX's number: ONNX Runtime's name, and that of NumPy or ml_dtypes.
 ELEMENT_TYPES = {
     1: ("float", "float32"),

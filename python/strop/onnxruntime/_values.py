@@ -1,16 +1,19 @@
-"""`OrtValue` and `IOBinding`. Every value is in the CPU's memory."""
+"""`OrtValue` and `IOBinding`. A value is in the CPU's memory or a GPU's."""
 
 from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from strop.onnxruntime._types import NUMBERS, spell, to_dtype
+from strop import _core
+from strop._core import DeviceArray
+from strop.onnxruntime._types import ARRAYS, NUMBERS, spell, to_dtype
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -18,22 +21,36 @@ if TYPE_CHECKING:
     from strop.onnxruntime._session import InferenceSession
 
 
-def require_cpu(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise RuntimeError(f"Strop has no memory on the device '{device_type}': use 'cpu'")
+def is_cuda(device_type: str) -> bool:
+    if device_type.lower() not in ("cpu", "cuda", "gpu"):
+        raise RuntimeError(f"Strop has no memory on the device '{device_type}': use 'cpu' or 'cuda'")
+    return device_type.lower() != "cpu"
 
 
-def array_at(address: int, element_type: Any, shape: Sequence[int]) -> NDArray[Any]:
+@contextmanager
+def as_runtime_error() -> Iterator[None]:
+    try:
+        yield
+    except _core.Error as error:
+        raise RuntimeError(str(error)) from None
+
+
+def array_at(
+    address: int, element_type: Any, shape: Sequence[int], device_type: str, device_id: int
+) -> NDArray[Any] | DeviceArray:
     """A view of the caller's memory."""
     dtype, sizes = to_dtype(element_type), [int(size) for size in shape]
     if dtype.kind in "OSUT":
         raise RuntimeError("strings cannot be bound by address")
     if min(sizes, default=0) < 0:
         raise RuntimeError(f"the shape {sizes} has a negative size")
+    if not address and 0 not in sizes:
+        raise RuntimeError("the address of a buffer cannot be null")
+    if is_cuda(device_type):
+        with as_runtime_error():
+            return _core.device_array_at(int(address), NUMBERS.get(dtype.name, 0), sizes, device_id)
     if 0 in sizes:
         return np.empty(sizes, dtype)
-    if not address:
-        raise RuntimeError("the address of a buffer cannot be null")
     memory = (ctypes.c_char * (math.prod(sizes) * dtype.itemsize)).from_address(int(address))
     return np.frombuffer(memoryview(memory), dtype).reshape(sizes)
 
@@ -61,9 +78,11 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, array: NDArray[Any], /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
-        require_cpu(device_type)
         if array.dtype.name not in NUMBERS or array.dtype.hasobject:
             raise RuntimeError(f"an OrtValue cannot be made from an array of {array.dtype}")
+        if is_cuda(device_type):
+            with as_runtime_error():
+                return cls(_core.copy_to_gpu(array, device_id))
         return cls(np.asarray(array, order="C"))
 
     @classmethod
@@ -78,44 +97,53 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
-        return cls.ortvalue_from_numpy(np.zeros(shape, to_dtype(element_type)), device_type)
+        return cls.ortvalue_from_numpy(np.zeros(shape, to_dtype(element_type)), device_type, device_id)
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
+        with as_runtime_error():
+            if (on_gpu := _core.view_on_gpu(data)) is not None:
+                return cls(on_gpu)
         array = np.from_dlpack(data if hasattr(data, "__dlpack__") else Capsule(data))
         if not array.flags.c_contiguous:
             raise RuntimeError("an OrtValue can share only contiguous memory")
         return cls(array)
 
-    def numpy(self) -> NDArray[Any]:
-        if not isinstance(self._value, np.ndarray):
+    def _tensor(self) -> NDArray[Any] | DeviceArray:
+        if not isinstance(self._value, ARRAYS):
             raise RuntimeError("this OrtValue is not a tensor")
         return self._value
 
+    def numpy(self) -> NDArray[Any]:
+        """A copy, if the value is on a GPU."""
+        tensor = self._tensor()
+        return tensor.numpy() if isinstance(tensor, DeviceArray) else tensor
+
     def data_ptr(self) -> int:
-        return self.numpy().ctypes.data
+        tensor = self._tensor()
+        return tensor._address() if isinstance(tensor, DeviceArray) else tensor.ctypes.data
 
     def device_name(self) -> str:
-        return "cpu"
+        return "cuda" if isinstance(self._value, DeviceArray) else "cpu"
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def element_type(self) -> int:
-        return NUMBERS[(self._value[0] if self.is_tensor_sequence() else self.numpy()).dtype.name]
+        return NUMBERS[(self._value[0] if self.is_tensor_sequence() else self._tensor()).dtype.name]
 
     def data_type(self) -> str:
         tensor = ("tensor", self.element_type(), None)
         return spell(("seq", 0, tensor) if self.is_tensor_sequence() else tensor)
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return math.prod(self.shape()) * self._tensor().dtype.itemsize
 
     def has_value(self) -> bool:
         return self._value is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._value, np.ndarray)
+        return isinstance(self._value, ARRAYS)
 
     def is_sparse_tensor(self) -> bool:
         return False
@@ -124,23 +152,35 @@ class OrtValue:
         return isinstance(self._value, list) and all(isinstance(item, np.ndarray) for item in self._value)
 
     def update_inplace(self, data: NDArray[Any] | OrtValue) -> None:
-        source, target = np.asarray(data), self.numpy()
-        if source.size != target.size or source.dtype != target.dtype:
+        source, target = data._tensor() if isinstance(data, OrtValue) else np.asarray(data), self._tensor()
+        if math.prod(source.shape) != math.prod(target.shape) or source.dtype != target.dtype:
             raise RuntimeError(f"{describe(source)} cannot replace the elements of {describe(target)}")
-        target[...] = source.reshape(target.shape)
+        with as_runtime_error():
+            overwrite(target, source, None)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        return self._tensor().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        return self._tensor().__dlpack_device__()
+
+
+def on_host(value: Any) -> Any:
+    return value.numpy() if isinstance(value, DeviceArray) else value
+
+
+def overwrite(target: NDArray[Any] | DeviceArray, source: NDArray[Any] | DeviceArray, stream: int | None) -> None:
+    if isinstance(target, DeviceArray):
+        target._overwrite(source, stream)
+    else:
+        target[...] = on_host(source).reshape(target.shape)
 
 
 def describe(value: Any) -> str:
-    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+    return f"{value.dtype}{list(value.shape)}" if isinstance(value, ARRAYS) else f"a {type(value).__name__}"
 
 
 class IOBinding:
@@ -151,6 +191,7 @@ class IOBinding:
         self._inputs: dict[str, Any] = {}
         self._buffers: dict[str, OrtValue | None] = {}
         self._results: dict[str, OrtValue] = {}
+        self._on_device: set[str] = set()
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         if name not in self._session._input_types:
@@ -160,8 +201,7 @@ class IOBinding:
     def bind_input(
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
     ) -> None:
-        require_cpu(device_type)
-        self.bind_cpu_input(name, array_at(buffer_ptr, element_type, shape))
+        self.bind_cpu_input(name, array_at(buffer_ptr, element_type, shape, device_type, device_id))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, ortvalue._value)
@@ -175,29 +215,44 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        require_cpu(device_type)
         if buffer_ptr is None:
+            self._place(name, device_id if is_cuda(device_type) else None)
             self._buffers[name] = None
             self._results.pop(name, None)
         elif element_type is None or shape is None:
             raise ValueError("an output that is bound to an address needs an element_type and a shape")
         else:
-            self.bind_ortvalue_output(name, OrtValue(array_at(buffer_ptr, element_type, shape)))
+            self.bind_ortvalue_output(name, OrtValue(array_at(buffer_ptr, element_type, shape, device_type, device_id)))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._place(name, ortvalue.__dlpack_device__()[1] if ortvalue.device_name() == "cuda" else None)
         self._buffers[name] = self._results[name] = ortvalue
 
-    def synchronize_inputs(self) -> None:
-        """There is nothing to wait for on the CPU."""
+    def _place(self, name: str, gpu: int | None) -> None:
+        cuda = self._session._cuda
+        if gpu is None:
+            self._on_device.discard(name)
+        elif cuda is not None and cuda.device_id == gpu:
+            self._on_device.add(name)
+        else:
+            raise RuntimeError(f"output '{name}' cannot be bound to cuda:{gpu}, since the session does not run there")
 
-    def synchronize_outputs(self) -> None:
-        """There is nothing to wait for on the CPU."""
+    def synchronize_inputs(self) -> None:
+        """Waits for all the work on the session's GPU."""
+        if self._session._cuda is not None:
+            with as_runtime_error():
+                _core.wait_for_gpu(self._session._cuda.device_id, None)
+
+    synchronize_outputs = synchronize_inputs
 
     def get_outputs(self) -> list[OrtValue]:
         return [self._results.get(name, OrtValue(None)) for name in self._buffers]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [deepcopy(output._value) for output in self.get_outputs()]
+        return [
+            output.numpy() if output.device_name() == "cuda" else deepcopy(output._value)
+            for output in self.get_outputs()
+        ]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -205,13 +260,14 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self._buffers.clear()
         self._results.clear()
+        self._on_device.clear()
 
     def _store(self, results: Sequence[Any]) -> None:
         for (name, buffer), result in zip(self._buffers.items(), results, strict=True):
             if buffer is None:
-                self._results[name] = OrtValue(result)
+                self._results[name] = OrtValue(result if name in self._on_device else on_host(result))
                 continue
-            target = buffer.numpy()
-            if not isinstance(result, np.ndarray) or (result.dtype, result.shape) != (target.dtype, target.shape):
+            target = buffer._tensor()
+            if not isinstance(result, ARRAYS) or (result.dtype, result.shape) != (target.dtype, target.shape):
                 raise RuntimeError(f"output '{name}' is {describe(result)}, but is bound to {describe(target)}")
-            target[...] = result
+            overwrite(target, result, self._session._stream)

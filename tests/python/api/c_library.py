@@ -22,7 +22,10 @@ Port = structure(name=TEXT, dtype=INT, rank=INT, shape=SIZES, dim_names=TEXTS, r
 SessionOptions = structure(
     struct_size=SIZE,
     **dict.fromkeys(["device", "precision", "recipe", "cache"], TEXT),
-    **dict.fromkeys(["threads", "runners", "no_simplify", "reserved"], INT),
+    **dict.fromkeys(["threads", "runners", "no_simplify", "no_fallback"], INT),
+    max_device_memory=SIZE,
+    shape_ranges=POINTER,
+    shape_range_count=SIZE,
 )
 OptimizeOptions = structure(
     struct_size=SIZE,

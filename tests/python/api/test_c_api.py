@@ -172,7 +172,7 @@ def test_types_have_names_and_sizes():
     [
         ({"struct_size": 0}, "struct_size is 0"),
         ({"struct_size": 2**40}, "struct_size"),
-        ({"reserved": 1}, "reserved"),
+        ({"shape_range_count": 1}, "shape_ranges is null"),
         ({"threads": -1}, "threads"),
         ({"runners": -1}, "runners"),
         ({"device": b"tpu"}, "tpu"),
@@ -194,6 +194,10 @@ def test_options_of_a_later_version_pass_unless_a_new_field_is_set(path):
     with pytest.raises(Failure, match="does not have"):
         check(api.session_open(bytes(path), c.byref(later), c.byref(session)))
     assert not session
+
+
+def test_options_of_an_earlier_version_end_where_they_say(path):
+    assert Session(path, struct_size=lib.SessionOptions.max_device_memory.offset, shape_range_count=1).handle
 
 
 def test_a_recipe_and_a_cache_are_used(tmp_path):

@@ -177,12 +177,12 @@ def test_faults_of_a_load(ort, errors, tmp_path):
 
 def test_an_absent_provider_is_a_warning(ort):
     with pytest.warns(UserWarning, match="Specified provider 'CUDAExecutionProvider' is not in available"):
-        session = start(ort, providers=[("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"])
+        session = start(ort, providers=[("CUDAExecutionProvider", {"device_id": 99}), "CPUExecutionProvider"])
     session.set_providers(["CPUExecutionProvider"], [{}])
     assert session.get_providers() == session._providers == ["CPUExecutionProvider"]
     assert session.get_provider_options() == {"CPUExecutionProvider": {}}
     assert "CPUExecutionProvider" in ort.get_available_providers()
-    assert ort.get_device() == "CPU"
+    assert ort.get_device() == ("GPU" if "CUDAExecutionProvider" in ort.get_available_providers() else "CPU")
     with pytest.raises(ValueError, match="provider"):
         session.set_providers([7])
 

@@ -8,7 +8,8 @@ from typing import Any
 import strop
 from strop import _core
 from strop._samples import CalibrationReader
-from strop.onnxruntime._options import check_providers, warn
+from strop.onnxruntime._errors import warn
+from strop.onnxruntime._providers import choose
 from strop.onnxruntime.quantization.calibrate import CalibrationMethod
 from strop.onnxruntime.quantization.quant_utils import QuantFormat, QuantType
 from strop.onnxruntime.quantization.shape_inference import FilePath, ModelProto, path_or_bytes
@@ -98,7 +99,8 @@ def quantize_static(
         raise ValueError(f"Strop has no {calibrate_method}: use MinMax, Entropy or Percentile")
     if calibration_data_reader is None:
         raise ValueError("quantize_static needs a calibration_data_reader")
-    check_providers(calibration_providers, None)
+    if choose(calibration_providers, None) is not None:
+        warn("Strop calibrates on the CPU")
     extra = dict(extra_options or {})
     signed = activation_type == QuantType.QInt8
     symmetric = extra.pop("ActivationSymmetric", False)

@@ -56,6 +56,7 @@ struct LaunchConfig {
   F(cuDevicePrimaryCtxRetain, , void**, int) \
   F(cuCtxPushCurrent, _v2, void*) \
   F(cuCtxPopCurrent, _v2, void**) \
+  F(cuCtxSynchronize, , void) \
   F(cuMemGetInfo, _v2, size_t*, size_t*) \
   F(cuMemPoolCreate, , void**, const PoolProperties*) \
   F(cuMemPoolDestroy, , void*) \
@@ -74,6 +75,7 @@ struct LaunchConfig {
   F(cuStreamSynchronize, , void*) \
   F(cuStreamWaitEvent, , void*, void*, unsigned) \
   F(cuStreamBeginCapture, _v2, void*, int) \
+  F(cuStreamIsCapturing, , void*, int*) \
   F(cuStreamEndCapture, , void*, void**) \
   F(cuGraphInstantiateWithFlags, , void**, void*, unsigned long long) \
   F(cuGraphLaunch, , void*, void*) \

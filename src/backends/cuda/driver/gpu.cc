@@ -1,6 +1,7 @@
 #include "backends/cuda/driver/gpu.h"
 
 #include <map>
+#include <shared_mutex>
 
 #include "backends/cuda/driver/libraries.h"
 #include "base/fork.h"
@@ -8,6 +9,9 @@
 
 namespace strop::cuda {
 namespace {
+
+// Waiting for a whole context is an error while any of its streams captures, and spoils the capture.
+std::shared_mutex captures;
 
 enum class Attribute { kMultiprocessors = 16, kMajor = 75, kMinor = 76, kSharedBytes = 97, kHasPools = 115 };
 
@@ -34,6 +38,22 @@ Chip describe_chip(int device) {
 
 }  // namespace
 
+Handle borrowed_stream(uintptr_t stream) {
+  return {Handle(), reinterpret_cast<void*>(stream != 0 ? stream : kDefaultStream)};
+}
+
+Handle callers_stream(uintptr_t stream) {
+  const Handle borrowed = borrowed_stream(stream);
+  int capturing = 0;
+  check(driver().cuStreamIsCapturing(borrowed.get(), &capturing), "use the given stream");
+  if (capturing != 0) fail("the stream is capturing a graph, which a run cannot be part of");
+  return borrowed;
+}
+
+Handle lasting(const Handle& stream) {
+  return reinterpret_cast<uintptr_t>(stream.get()) == kThreadStream ? borrowed_stream(kDefaultStream) : stream;
+}
+
 Gpu::Scope::Scope(const Gpu& gpu) { check(driver().cuCtxPushCurrent(gpu.context_), "make its context current"); }
 
 Gpu::Scope::~Scope() {
@@ -50,7 +70,7 @@ const Gpu& Gpu::open(int ordinal) {
 
   int count = 0;
   check(api.cuDeviceGetCount(&count), "be counted");
-  if (ordinal >= count)
+  if (ordinal < 0 || ordinal >= count)
     throw Unavailable(fmt::format("there is no cuda:{}, since the driver finds {}", ordinal, plural(count, "GPU")), {});
   int device = 0;
   check(api.cuDeviceGet(&device, ordinal), "be opened");
@@ -100,6 +120,7 @@ Handle Gpu::capture(const std::function<void(void*)>& enqueue) const {
   // The stricter modes would make other threads' calls fail meanwhile.
   constexpr int kRelaxed = 2;
   const Handle stream = new_stream();
+  const std::shared_lock capturing(captures);
   check(driver().cuStreamBeginCapture(stream.get(), kRelaxed), "capture a graph");
   std::exception_ptr failure;
   try {
@@ -115,6 +136,12 @@ Handle Gpu::capture(const std::function<void(void*)>& enqueue) const {
   void* executable = nullptr;
   check(driver().cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate a graph");
   return own(executable, driver().cuGraphExecDestroy);
+}
+
+void Gpu::wait() const {
+  const Scope scope(*this);
+  const std::lock_guard no_capture(captures);
+  check(driver().cuCtxSynchronize(), "finish its work");
 }
 
 void record(const Handle& event, const Handle& stream) {

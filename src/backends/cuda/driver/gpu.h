@@ -11,8 +11,16 @@ namespace strop::cuda {
 /// One of the driver's objects, which goes with the last copy.
 using Handle = std::shared_ptr<void>;
 
-/// A stream that is the caller's. 0 is the default stream.
-inline Handle borrowed_stream(uintptr_t stream) { return {Handle(), reinterpret_cast<void*>(stream)}; }
+/// CUDA's names for the legacy default stream, which 0 is too, and for the calling thread's own.
+inline constexpr uintptr_t kDefaultStream = 1;
+inline constexpr uintptr_t kThreadStream = 2;
+
+/// A stream that is the caller's.
+Handle borrowed_stream(uintptr_t stream);
+/// The same, for a run. Fails if it is capturing a graph.
+Handle callers_stream(uintptr_t stream);
+/// `stream`, or for a thread's own the default stream, whose later work follows it and which any thread can name.
+Handle lasting(const Handle& stream);
 
 /// A GPU and its primary context, which PyTorch and CuPy use too. Both last as long as the process.
 class Gpu {
@@ -38,6 +46,8 @@ class Gpu {
   Handle new_pinned(size_t bytes) const;
   /// A graph, ready to launch, of what `enqueue` puts on the stream that it is given.
   Handle capture(const std::function<void(void* stream)>& enqueue) const;
+  /// Waits for every stream, the caller's too.
+  void wait() const;
 
   int ordinal = 0;
   Chip chip;

@@ -4,6 +4,7 @@
 #include <glob.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <sstream>
@@ -115,7 +116,7 @@ Library library_for_driver(std::string_view name, const std::string& stem, std::
 
 void add_package_folder(std::string folder) {
   const ForkSafeLock lock(folders_mutex);
-  added_folders.emplace_back(std::move(folder));
+  if (std::ranges::count(added_folders, fs::path(folder)) == 0) added_folders.emplace_back(std::move(folder));
 }
 
 }  // namespace strop::cuda

@@ -14,7 +14,8 @@ Device::Device(int ordinal, size_t memory_limit, const std::string& cache_folder
       cache(cache_folder),
       kernels(gpu, cache, threads),
       pool(std::make_shared<Pool>(gpu, memory_limit)),
-      threads_(threads) {
+      threads_(threads),
+      has_one_lane_(memory_limit > 0) {
   const Gpu::Scope scope(gpu);
   upload_stream_ = gpu.new_stream();
 }
@@ -37,7 +38,7 @@ Lane& Device::choose_lane() {
   constexpr size_t kMostOverlapping = 4;
   const ForkSafeLock lock(lanes_mutex_);
   Lane* best = nullptr;
-  int best_merit = lanes_.size() < kMostOverlapping ? 1 : 0;
+  int best_merit = lanes_.size() < kMostOverlapping && !has_one_lane_ ? 1 : 0;
   for (const std::unique_ptr<Lane>& lane : lanes_) {
     if (lane->is_lent) continue;
     // One thread's runs follow each other anyway.
@@ -52,7 +53,13 @@ Lane& Device::choose_lane() {
 }
 
 std::shared_ptr<Lane> Device::lease(size_t bytes) {
-  const std::shared_ptr<Lane> lane(&choose_lane(), [this](Lane* returned) {
+  // With an arena for each thread, whether a run fits the limit would depend on timing.
+  Handle turn;
+  if (has_one_lane_) {
+    turn_.acquire();
+    turn = Handle(this, [this](void*) { turn_.release(); });
+  }
+  const std::shared_ptr<Lane> lane(&choose_lane(), [this, turn](Lane* returned) {
     const ForkSafeLock lock(lanes_mutex_);
     returned->is_lent = false;
   });

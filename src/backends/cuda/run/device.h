@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <semaphore>
 #include <thread>
 
 #include "backends/cuda/run/kernels.h"
@@ -30,7 +31,8 @@ class Device {
   Device(int ordinal, size_t memory_limit, const std::string& cache_folder, int threads);
   ~Device();
 
-  /// A lane whose arena has `bytes`, until the pointer goes. Its `done` may not have happened yet.
+  /// A lane whose arena has `bytes`, until the pointer goes. Its `done` may not have happened yet. Under a memory
+  /// limit there is one lane, and this waits for it.
   std::shared_ptr<Lane> lease(size_t bytes);
   /// Where each constant lies on the GPU. It is there when this returns, and stays while something holds it.
   std::vector<Handle> upload(std::span<const std::shared_ptr<const Constant>> constants);
@@ -50,6 +52,8 @@ class Device {
   };
 
   int threads_;
+  bool has_one_lane_;
+  std::binary_semaphore turn_{1};
   Handle upload_stream_;
   std::mutex lanes_mutex_;
   std::vector<std::unique_ptr<Lane>> lanes_;

@@ -49,7 +49,7 @@ class CudaPlan : public Plan {
     const std::shared_ptr<Lane> lane = device_.lease(arena_bytes_);
     Instance& instance = instance_in(*lane);
     const std::optional<uintptr_t> given = StreamScope::current();
-    const Handle stream = given ? borrowed_stream(*given) : lane->stream;
+    const Handle stream = given ? callers_stream(*given) : lane->stream;
     const bool is_busy = !has_happened(lane->done);
     if (is_busy) wait_on(stream, lane->done);
     // Even after a failure, the next run in this arena must wait for what was enqueued.

@@ -17,13 +17,13 @@ size_t sum_of(const std::array<size_t, 3>& held) { return std::accumulate(held.b
 
 }  // namespace
 
-Pool::Pool(const Gpu& device, size_t limit) : gpu(device), limit_(limit > 0 ? limit : SIZE_MAX) {
+Pool::Pool(const Gpu& device, size_t limit, uint64_t kept) : gpu(device), limit_(limit > 0 ? limit : SIZE_MAX) {
   const Gpu::Scope scope(gpu);
   const PoolProperties properties{.ordinal = gpu.ordinal};
   void* pool = nullptr;
   check(driver().cuMemPoolCreate(&pool, &properties), "make a memory pool");
   pool_ = gpu.own(pool, driver().cuMemPoolDestroy);
-  keep_up_to(limit_);
+  keep_up_to(std::min<uint64_t>(limit_, kept));
 }
 
 void Pool::keep_up_to(uint64_t bytes) {
@@ -34,9 +34,10 @@ void Pool::keep_up_to(uint64_t bytes) {
 void Pool::stop_keeping() {
   keep_up_to(0);
   driver().cuMemPoolTrimTo(pool_.get(), 0);
+  std::vector<Staging> idle;  // It is freed after the lock, since that waits for the GPU.
   const ForkSafeLock lock(mutex_);
   keeps_ = false;
-  idle_.clear();
+  idle.swap(idle_);
 }
 
 Handle Pool::allocate(size_t wanted, const Handle& stream, Use use, const std::optional<Handle>& last_stream) {

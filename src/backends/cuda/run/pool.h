@@ -23,8 +23,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
     Handle used;
   };
 
-  /// A `limit` of 0 is none.
-  Pool(const Gpu& device, size_t limit);
+  /// A `limit` of 0 is none. Up to `kept` bytes of what is freed stay in the pool.
+  Pool(const Gpu& device, size_t limit, uint64_t kept = UINT64_MAX);
 
   /// The memory is there for work on `stream`. When the last copy goes, it is freed after the work on `last_stream`, or
   /// else on `stream`. Fails past the limit or the GPU's own, and leaves everything usable.

@@ -114,7 +114,7 @@ def test_faults_of_a_binding(ort):
 
 @pytest.mark.parametrize(
     ("device", "shape", "address", "message"),
-    [("cuda", [2, 2], 64, "cuda"), ("cpu", [2, 2], 0, "null"), ("cpu", [-1, 2], 64, "negative")],
+    [("cann", [2, 2], 64, "cann"), ("cpu", [2, 2], 0, "null"), ("cpu", [-1, 2], 64, "negative")],
 )
 def test_ours_refuses_memory_that_it_cannot_read(device, shape, address, message):
     with pytest.raises(RuntimeError, match=message):
