@@ -11,3 +11,10 @@ block()
   set_source_files_properties(src/backends/cuda/driver/compiler.cc PROPERTIES INCLUDE_DIRECTORIES
                               ${PROJECT_BINARY_DIR}/generated)
 endblock()
+
+# NVTX is only headers. Without them, profilers get no ranges.
+find_path(NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(NVTX_INCLUDE)
+  set_source_files_properties(src/backends/cuda/run/nvtx.cc PROPERTIES COMPILE_DEFINITIONS STROP_NVTX COMPILE_OPTIONS
+                              "-idirafter;${NVTX_INCLUDE}")
+endif()

@@ -128,8 +128,10 @@ struct Compiled {
       // What falls back runs in f32.
       cpu = cpu::make_backend({.threads = options.threads});
       if (!options.reference_only) {
-        device = std::make_unique<cuda::CudaBackend>(cuda::BackendOptions{
+        auto gpu = std::make_unique<cuda::CudaBackend>(cuda::BackendOptions{
             *ordinal, options.threads, options.precision, precision_of, options.cache, options.max_device_memory});
+        gpu->device()->name_of_origin = [this](uint32_t origin) { return model.source_nodes.at(origin).name; };
+        device = std::move(gpu);
       }
     } else {
       cpu = cpu::make_backend({.threads = options.threads,

@@ -42,6 +42,8 @@ class Device {
   Kernels kernels;
   Verdicts verdicts{cache};
   const std::shared_ptr<Pool> pool;
+  /// The name of one of the user's nodes, for profilers.
+  std::function<std::string(uint32_t)> name_of_origin;
 
  private:
   Lane& choose_lane();

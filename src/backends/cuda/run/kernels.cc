@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "backends/cuda/vendor/routine.h"
 #include "base/cancel.h"
 #include "base/fork.h"
 #include "base/log.h"
@@ -28,14 +29,15 @@ void Kernel::launch(const Geometry& geometry, std::span<const DevicePointer> par
 void enqueue_candidate(const Gpu& gpu, const Candidate& candidate,
                        std::span<const std::shared_ptr<const Kernel>> kernels,
                        const std::function<DevicePointer(uint32_t)>& address, void* stream, bool& follows_kernel) {
-  const auto addresses = [&](const std::vector<Access>& accesses) {
-    std::vector<DevicePointer> all;
-    for (const Access& access : accesses) all.push_back(address(access.buffer));
-    return all;
-  };
+  if (candidate.call) {
+    enqueue_call(*candidate.call, address, stream);
+    // A library may end on something that is not a kernel, with which none can overlap.
+    follows_kernel = false;
+  }
   for (size_t i = 0; i < candidate.launches.size(); ++i) {
     const Launch& launch = candidate.launches[i];
-    std::vector<DevicePointer> parameters = addresses(launch.buffers);
+    std::vector<DevicePointer> parameters;
+    for (const Access& access : launch.buffers) parameters.push_back(address(access.buffer));
     parameters.insert(parameters.end(), launch.sizes.begin(), launch.sizes.end());
     kernels[i]->launch(launch.geometry, parameters, stream, gpu.overlaps_launches && follows_kernel);
     follows_kernel = true;

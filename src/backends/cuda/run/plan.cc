@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cuda/run/nvtx.h"
 #include "backends/cuda/run/tensors.h"
 #include "base/device.h"
 #include "base/fork.h"
@@ -17,6 +18,16 @@ struct Fault {
   int64_t happened;
   int64_t value;
 };
+
+/// Such as `Conv: conv1, relu1 (mma 64x64x32)`.
+std::string range_name(const KernelInfo& info, const Device& device) {
+  std::string names;
+  for (const uint32_t origin : info.origins) {
+    const std::string name = device.name_of_origin ? device.name_of_origin(origin) : "";
+    if (!name.empty()) names += (names.empty() ? ": " : ", ") + name;
+  }
+  return fmt::format("{}{} ({})", info.op, names, info.kernel);
+}
 
 class CudaPlan : public Plan {
  public:
@@ -45,6 +56,7 @@ class CudaPlan : public Plan {
   }
 
   void run(std::span<const Tensor* const> inputs, std::span<Tensor> outputs, Trace* trace) const override {
+    const NvtxRange range("Strop run");
     const Gpu::Scope scope(device_.gpu);
     const std::shared_ptr<Lane> lane = device_.lease(arena_bytes_);
     Instance& instance = instance_in(*lane);
@@ -70,7 +82,7 @@ class CudaPlan : public Plan {
       run_traced(instance, stream, *trace);
     } else if (!schedule_.steps.empty()) {
       if (!instance.graph)
-        instance.graph = device_.gpu.capture([&](void* captured) { enqueue(instance, captured, false); });
+        instance.graph = device_.gpu.capture([&](void* captured) { enqueue(instance, captured, {}); });
       check(driver().cuGraphLaunch(instance.graph.get(), stream.get()), "launch a graph");
     }
     raise_faults(instance, stream);
@@ -123,16 +135,18 @@ class CudaPlan : public Plan {
     return instance;
   }
 
-  void enqueue(const Instance& instance, void* stream, bool marked) const {
+  /// With `record_mark`, the steps are timed, and so do not overlap.
+  void enqueue(const Instance& instance, void* stream, const std::function<void(const Handle&)>& record_mark) const {
     const auto mark = [&](size_t step) {
-      if (marked) record_in_graph(instance.marks[step], stream);
+      if (record_mark) record_mark(instance.marks[step]);
     };
     const auto place = [&](uint32_t buffer) { return address(buffer, instance); };
     std::span kernels = kernels_;
     bool follows_kernel = false;
     for (size_t step = 0; step < schedule_.steps.size(); ++step) {
       mark(step);
-      follows_kernel &= !marked;
+      follows_kernel &= !record_mark;
+      const NvtxRange range(is_watched() ? range_name(*infos_[step], device_) : "");
       const Candidate& candidate = schedule_.steps[step].candidates[0];
       enqueue_candidate(device_.gpu, candidate, kernels, place, stream, follows_kernel);
       kernels = kernels.subspan(candidate.launches.size());
@@ -140,15 +154,21 @@ class CudaPlan : public Plan {
     mark(schedule_.steps.size());
   }
 
-  /// The events are nodes of a graph, so that the host's pace of launching is not in the times.
+  /// The events are nodes of a graph, so that the host's pace of launching is not in the times. Under an NVTX tool the
+  /// steps are launched one by one instead, each in its range.
   void run_traced(Instance& instance, const Handle& stream, Trace& trace) const {
-    if (!instance.traced_graph) {
-      instance.marks.resize(infos_.size() + 1);
-      for (Handle& mark : instance.marks) mark = device_.gpu.new_event(true);
-      instance.traced_graph = device_.gpu.capture([&](void* captured) { enqueue(instance, captured, true); });
+    while (instance.marks.size() <= infos_.size()) instance.marks.push_back(device_.gpu.new_event(true));
+    if (!instance.traced_graph && !is_watched()) {
+      instance.traced_graph = device_.gpu.capture([&](void* captured) {
+        enqueue(instance, captured, [&](const Handle& mark) { record_in_graph(mark, captured); });
+      });
     }
     const int64_t start = now_ns();
-    check(driver().cuGraphLaunch(instance.traced_graph.get(), stream.get()), "launch a graph");
+    if (instance.traced_graph) {
+      check(driver().cuGraphLaunch(instance.traced_graph.get(), stream.get()), "launch a graph");
+    } else {
+      enqueue(instance, stream.get(), [&](const Handle& mark) { record(mark, stream); });
+    }
     wait_for_stream(stream);
     const auto time_of = [&](size_t mark) {
       return start + static_cast<int64_t>(seconds_between(instance.marks[0], instance.marks[mark]) * 1e9);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backends/cuda/run/nvtx.h"
 #include "backends/cuda/run/trial.h"
+#include "backends/cuda/vendor/routine.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -21,6 +23,18 @@ Mode tuning_mode() {
 }
 
 std::string describe(const Step& step) { return fmt::format("{} {}", step.info.op, to_string(step.info.output_shape)); }
+
+std::set<Vendor> vendors_in(const Step& step) {
+  std::set<Vendor> vendors;
+  for (const Candidate& candidate : step.candidates) {
+    if (candidate.call) vendors.insert(candidate.call->request->vendor);
+  }
+  return vendors;
+}
+
+void warn_of_drop(const Step& step, const Candidate& candidate, std::string_view why) {
+  log(LogLevel::kWarning, "{}: candidate {} is dropped: {}", describe(step), candidate.name, why);
+}
 
 /// The temporaries that outlive a step, as against a candidate's scratch.
 std::set<uint32_t> shared_buffers(const Schedule& schedule) {
@@ -59,19 +73,13 @@ class Tuner {
   Tuner(Device& device, Schedule& schedule) : device_(device), schedule_(schedule) {}
 
   void run(bool reads_disk) {
-    std::map<std::string, size_t> places;
-    for (Step& step : schedule_.steps) {
-      if (step.candidates.size() < 2) continue;
-      const std::string key = key_of(step);
-      const std::optional<Verdict> known = device_.verdicts.find(key, reads_disk);
-      if (known && follow(step, *known)) continue;
-      const auto [place, is_new] = places.try_emplace(key, contests_.size());
-      if (is_new) contests_.push_back({key});
-      contests_[place->second].steps.push_back(&step);
-    }
-    if (contests_.empty()) return;
+    const bool is_loaded = while_memory_lasts("the model", [&] {
+      follow_verdicts(reads_disk);
+      if (!contests_.empty()) load_entrants();
+    });
+    if (!is_loaded || contests_.empty()) return;
     shared_ = shared_buffers(schedule_);
-    if (!while_memory_lasts("the model", [&] { load_entrants(); })) return;
+    const NvtxRange range("Strop tuning");
     const int64_t start = now_ns();
     for (Contest& contest : contests_) {
       while_memory_lasts(describe(*contest.steps[0]), [&] { decide(contest); });
@@ -101,24 +109,57 @@ class Tuner {
 
   std::string key_of(const Step& step) const {
     const Chip& chip = device_.gpu.chip;
-    std::string text = fmt::format("verdict {} {} {} {}", chip.name, chip.capability, chip.multiprocessors,
+    std::string text = fmt::format("tuned {} {} {} {}", chip.name, chip.capability, chip.multiprocessors,
                                    device_.kernels.compiler().identity());
     for (const Candidate& candidate : step.candidates) {
       text += "\n" + candidate.name;
+      if (candidate.call) text += candidate.call->request->description();
       for (const auto& [source, buffers, geometry, sizes] : candidate.launches)
         text += fmt::format(" {} {} {} {}", digest(source), geometry.blocks[0], geometry.blocks[1], geometry.blocks[2]);
     }
     return digest(text);
   }
 
+  /// Returns whether a candidate can run, which one that calls a library can only if that has a routine for it.
+  bool make_ready(const Step& step, Candidate& candidate) {
+    if (!candidate.call || candidate.call->routine) return true;
+    const auto [routine, is_new] = routines_.try_emplace(candidate.call->request->description());
+    try {
+      if (is_new) routine->second = prepare(device_.gpu, *candidate.call->request);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      warn_of_drop(step, candidate, error.what());
+    }
+    if (routine->second) attach(*candidate.call, routine->second, schedule_.buffers);
+    return routine->second != nullptr;
+  }
+
   /// Returns false, and leaves the step its candidates, if the verdict no longer holds.
   bool follow(Step& step, const Verdict& verdict) {
     const auto chosen = std::ranges::find(step.candidates, verdict.fastest, &Candidate::name);
     if (chosen == step.candidates.end()) return false;
+    // This process may find another copy of the library than the one that was measured.
+    if (chosen->call && std::ranges::count(verdict.stamps, stamp_of(chosen->call->request->vendor)) == 0) return false;
+    if (!make_ready(step, *chosen)) return false;
     std::iter_swap(step.candidates.begin(), chosen);
     step.candidates.resize(1);
     step.general_choice = verdict.general;
     return true;
+  }
+
+  /// Makes contests of the steps that have none.
+  void follow_verdicts(bool reads_disk) {
+    std::map<std::string, size_t> places;
+    for (Step& step : schedule_.steps) {
+      if (step.candidates.size() < 2) continue;
+      const std::string key = key_of(step);
+      const std::optional<Verdict> known = device_.verdicts.find(key, reads_disk);
+      if (known && std::ranges::equal(vendors_in(step), known->stamps, is_current) && follow(step, *known)) continue;
+      const auto [place, is_new] = places.try_emplace(key, contests_.size());
+      if (is_new) contests_.push_back({key});
+      contests_[place->second].steps.push_back(&step);
+    }
   }
 
   /// The kernels of the steps that need no tuning are compiled along with them, which keeps every core busy.
@@ -127,7 +168,9 @@ class Tuner {
     std::vector<const Launch*> launches;
     std::vector<Entrant*> owners;
     for (Contest& contest : contests_) {
-      for (Candidate& candidate : contest.steps[0]->candidates) contest.entrants.push_back({&candidate});
+      for (Candidate& candidate : contest.steps[0]->candidates) {
+        if (make_ready(*contest.steps[0], candidate)) contest.entrants.push_back({&candidate});
+      }
       for (Entrant& entrant : contest.entrants) {
         for (const Launch& launch : entrant.candidate->launches) launches.push_back(&launch);
         owners.resize(launches.size(), &entrant);
@@ -164,11 +207,12 @@ class Tuner {
       if (entrant.failure.empty()) {
         times += fmt::format("; {} {}", entrant.candidate->name, format_seconds(entrant.seconds));
       } else {
-        log(LogLevel::kWarning, "{}: candidate {} is dropped: {}", subject, entrant.candidate->name, entrant.failure);
+        warn_of_drop(*contest.steps[0], *entrant.candidate, entrant.failure);
       }
     }
     const Entrant& winner = *fastest_of(contest.entrants, true);
-    const Verdict verdict{winner.candidate->name, fastest_of(contest.entrants, false)->candidate->name};
+    Verdict verdict{winner.candidate->name, fastest_of(contest.entrants, false)->candidate->name};
+    for (const Vendor vendor : vendors_in(*contest.steps[0])) verdict.stamps.push_back(stamp_of(vendor));
     log(LogLevel::kInfo, "{}: chose {}{}", subject, verdict.fastest, times);
     if (winner.failure.empty()) device_.verdicts.store(contest.key, verdict);
     schedule_.loaded.insert(schedule_.loaded.end(), winner.kernels.begin(), winner.kernels.end());
@@ -180,6 +224,8 @@ class Tuner {
   Schedule& schedule_;
   std::vector<Contest> contests_;
   std::set<uint32_t> shared_;
+  /// By their requests' descriptions. Null where the library has none.
+  std::map<std::string, std::shared_ptr<const Routine>> routines_;
   std::vector<std::shared_ptr<const Kernel>> tools_;
 };
 

@@ -15,12 +15,15 @@ std::optional<Verdict> Verdicts::find(const std::string& key, bool reads_disk) {
   if (!entry) return std::nullopt;
   Verdict& verdict = known_[key];
   std::istringstream lines(*entry);
-  for (std::string* field : {&verdict.fastest, &verdict.general, &verdict.library_stamp}) std::getline(lines, *field);
+  std::getline(std::getline(lines, verdict.fastest), verdict.general);
+  for (std::string stamp; std::getline(lines, stamp);) verdict.stamps.push_back(stamp);
   return verdict;
 }
 
 void Verdicts::store(const std::string& key, const Verdict& verdict) {
-  cache_.store(key, fmt::format("{}\n{}\n{}\n", verdict.fastest, verdict.general, verdict.library_stamp));
+  std::string entry = fmt::format("{}\n{}\n", verdict.fastest, verdict.general);
+  for (const std::string& stamp : verdict.stamps) entry += stamp + "\n";
+  cache_.store(key, entry);
   const ForkSafeLock lock(mutex_);
   known_[key] = verdict;
 }

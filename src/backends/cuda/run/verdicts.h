@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "backends/cuda/run/disk_cache.h"
 
@@ -12,8 +13,8 @@ struct Verdict {
   std::string fastest;
   /// The fastest that calls no library.
   std::string general;
-  /// Tells the library that took part from its other versions, and from its absence.
-  std::string library_stamp;
+  /// One for each library that had candidates, from `stamp_of`.
+  std::vector<std::string> stamps;
 };
 
 /// A session's verdicts, and those on disk.
