@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 from support import ROOT, assert_same, load, one_node, relative_error
 
 IS_REAL = os.environ.get("STROP_TEST_GPU") == "1"
@@ -28,14 +29,15 @@ def emulator_count(name):
 
 
 @contextlib.contextmanager
-def every_candidate_checked():
+def every_candidate_checked(spares=False):
     """Makes sure that every candidate of every step that is planned inside is right, and not only the chosen one.
 
     The tuner ignores earlier results, though not compiled kernels, so it runs each candidate and compares it with the
     first. This fails if one is dropped. Check the results too, as with `assert_matches_reference`: that all agree does
     not show that the first is right. It also serves as a decorator, `@every_candidate_checked()`.
+    `spares` adds the options that are not usually tried.
     """
-    with tempfile.TemporaryFile() as log, mock.patch.dict(os.environ, STROP_CUDA_TUNE="again"):
+    with tempfile.TemporaryFile() as log, mock.patch.dict(os.environ, STROP_CUDA_TUNE="all" if spares else "again"):
         standard_error = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:
@@ -48,6 +50,20 @@ def every_candidate_checked():
             os.write(2, text)
     dropped = [line for line in text.decode(errors="replace").splitlines() if " is dropped: " in line]
     assert not dropped, "\n".join(dropped)
+
+
+def emulated_chip(monkeypatch, capability):
+    """The name of a device with that compute capability. Each has an ordinal of its own, since a chip is read once."""
+    if IS_REAL:
+        pytest.skip("it needs the emulator")
+    monkeypatch.setenv("EMULATOR_CAPABILITY", str(capability))
+    monkeypatch.setenv("EMULATOR_DEVICES", str(capability + 1))
+    return f"cuda:{capability}"
+
+
+def whole_numbers(seed, *shape, dtype=np.float32):
+    """Their products and sums are exact in every precision, so a test of them needs no tolerance."""
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype)
 
 
 def on_gpu(model, **options):

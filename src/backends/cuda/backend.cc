@@ -5,6 +5,8 @@
 #include "backends/cuda/lower/lowerings.h"
 #include "backends/cuda/program.h"
 #include "backends/cuda/run/device.h"
+#include "backends/cuda/run/tuner.h"
+#include "backends/cuda/siblings.h"
 
 namespace strop::cuda {
 namespace {
@@ -51,6 +53,12 @@ std::optional<DeviceRates> CudaBackend::rates() const {
                      .bytes_per_second = 300e9};
 }
 
+void CudaBackend::prepare(Graph& graph) const {
+  merge_sibling_products(graph, [&](const Node& node) {
+    return options_.precision_of ? options_.precision_of(node) : std::string_view();
+  });
+}
+
 std::optional<std::string> CudaBackend::refusal(const Node& node) const {
   Offer offer = find_lowering(node);
   return offer.lowering ? std::nullopt : std::optional(std::move(offer.refusal));
@@ -58,6 +66,7 @@ std::optional<std::string> CudaBackend::refusal(const Node& node) const {
 
 std::unique_ptr<Program> CudaBackend::compile(const Region& region) {
   Blueprint blueprint{region, chip_, analyse_usage(region, joins_chains)};
+  blueprint.writes_spare_options = tries_spare_options();
   for (const Node* node : region.nodes) {
     // The partitioner may add a node that has no lowering, if planning will compute it.
     const Offer offer = find_lowering(*node);

@@ -36,6 +36,7 @@ class CudaBackend : public Backend {
 
   std::string_view name() const override { return "cuda"; }
   std::optional<DeviceRates> rates() const override;
+  void prepare(Graph& graph) const override;
   std::optional<std::string> refusal(const Node& node) const override;
   /// The result is a `CudaProgram`.
   std::unique_ptr<Program> compile(const Region& region) override;

@@ -114,18 +114,34 @@ Formula broadcast_to(const Expr& x, const Shape& shape) {
   return result;
 }
 
-void Epilogue::write(Code& code, const Index& first, std::span<const Scalar> results) const {
-  const int outer_lanes = std::exchange(code.lanes, static_cast<int>(std::bit_floor(results.size())));
+void Epilogue::write(Code& code, std::span<const Run> runs) const {
+  const int outer_lanes = code.lanes;
   const Ints order = anchor().layout.order();
-  std::vector<Position> positions;
-  std::vector<Scalar> values;
-  for (const Scalar& result : results) {
-    anchor().producer->current = result;
-    positions.push_back(position_of(first + std::ssize(positions), to_.shape, order));
-    values.push_back(formula_->at(code, positions.back()));
+  std::vector<std::vector<Position>> positions(runs.size());
+  std::vector<std::vector<Scalar>> values(runs.size());
+  for (size_t i = 0; i < runs.size(); ++i) {
+    code.lanes = static_cast<int>(std::bit_floor(runs[i].results.size()));
+    for (const Scalar& result : runs[i].results) {
+      anchor().producer->current = result;
+      const Position& at =
+          positions[i].emplace_back(position_of(runs[i].first + std::ssize(values[i]), to_.shape, order));
+      code.when(runs[i].condition, [&] { return values[i].emplace_back(formula_->at(code, at)); }, {"0"});
+    }
   }
-  code.store(to_, positions, values);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const auto store = [&] { code.store(to_, positions[i], values[i]); };
+    if (runs[i].condition.empty()) {
+      store();
+    } else if (!values[i].empty()) {
+      code.block(fmt::format("if ({})", runs[i].condition), store);
+    }
+  }
   code.lanes = outer_lanes;
+}
+
+void Epilogue::write(Code& code, const Index& first, std::span<const Scalar> results) const {
+  const Run run{first, {results.begin(), results.end()}};
+  write(code, {&run, 1});
 }
 
 }  // namespace strop::cuda

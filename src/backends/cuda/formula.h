@@ -82,6 +82,15 @@ class Epilogue {
   Epilogue(Expr formula, View to, KernelInfo step)
       : info(std::move(step)), formula_(std::move(formula)), to_(std::move(to)) {}
 
+  /// Results with neighbouring numbers, which are dropped unless the condition holds.
+  struct Run {
+    Index first;
+    std::vector<Scalar> results;
+    std::string condition;
+  };
+
+  /// Computes all the runs before it stores any, so that their loads overlap.
+  void write(Code& code, std::span<const Run> runs) const;
   /// Finishes the results with the numbers `first`, `first + 1` and so on.
   void write(Code& code, const Index& first, std::span<const Scalar> results) const;
   void write(Code& code, const Index& flat, const Scalar& result) const { write(code, flat, {&result, 1}); }

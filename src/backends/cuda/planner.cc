@@ -287,7 +287,10 @@ void Planner::emit(KernelInfo info, const std::vector<Option>& options) {
         choice != choices_->end() ? std::ranges::find(wanted, choice->second, &Option::name) : wanted.end();
     wanted = wanted.subspan(found != wanted.end() ? found - wanted.begin() : 0, 1);
   }
-  for (const Option& option : wanted) step.candidates.emplace_back(option.write()).name = option.name;
+  for (const Option& option : wanted) {
+    if (!option.is_spare || choices_ != nullptr || blueprint_.writes_spare_options)
+      step.candidates.emplace_back(option.write()).name = option.name;
+  }
   schedule_.steps.push_back(std::move(step));
 }
 

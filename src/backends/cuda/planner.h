@@ -16,6 +16,8 @@ using Lowering = std::function<void(Planner&)>;
 struct Option {
   std::string name;
   std::function<Candidate()> write;
+  /// It is not usually tried, but a choice that was made for other shapes may name it. The first option is never spare.
+  bool is_spare = false;
 };
 
 /// What all the plans of a region share.
@@ -27,6 +29,7 @@ struct Blueprint {
   std::vector<Lowering> lowerings;
   std::vector<Precision> precisions;
   std::unordered_map<const Value*, std::shared_ptr<const Constant>> constants;
+  bool writes_spare_options = false;
 };
 
 /// Turns a region into a schedule, for one set of input shapes.

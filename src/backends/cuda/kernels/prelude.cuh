@@ -33,9 +33,12 @@ INLINE void take_turn() {
 #endif
 }
 
+// A template that has work which depends on no other kernel empties this, and takes its turn itself.
+#define BEFORE_RUN take_turn()
+
 #define KERNEL(...)                                                               \
   extern "C" __global__ void __launch_bounds__(__VA_ARGS__) kernel(const Op op) { \
-    take_turn();                                                                  \
+    BEFORE_RUN;                                                                   \
     op.run();                                                                     \
   }
 

@@ -100,15 +100,6 @@ void lower_unary(Planner& p, const Unary& op) {
       [&op](PlainTail& tail, auto) { return tail.relu = op.fn == UnaryFn::kRelu; });
 }
 
-bool add_to_tail(PlainTail& tail, std::span<const Expr> others) {
-  if (tail.relu || others.size() != 1 || !others[0]->view) return false;
-  const View& view = *others[0]->view;
-  int varying = 0;
-  for (size_t axis = 0; axis < view.rank(); ++axis) varying += view.shape[axis] > 1 && view.strides[axis] != 0 ? 1 : 0;
-  std::optional<View>& part = varying <= 1 && !tail.bias ? tail.bias : tail.residual;
-  return !std::exchange(part, view);
-}
-
 void lower_binary(Planner& p, const Binary& op) {
   std::optional<uint32_t> fault;
   const bool divides = op.fn == BinaryFn::kDiv || op.fn == BinaryFn::kMod || op.fn == BinaryFn::kFmod;
@@ -183,6 +174,15 @@ Scalar apply(Code& code, BinaryFn fn, const Scalar& a, const Scalar& b) {
   code.include("functions.cuh");
   const bool is_test = fn >= BinaryFn::kEqual && fn <= BinaryFn::kXor;
   return code.let(is_test ? DType::kBool : a.dtype, fmt::format(fmt::runtime(spelling(fn)), a.text, b.text));
+}
+
+bool add_to_tail(PlainTail& tail, std::span<const Expr> others) {
+  if (tail.relu || others.size() != 1 || !others[0]->view) return false;
+  const View& view = *others[0]->view;
+  int varying = 0;
+  for (size_t axis = 0; axis < view.rank(); ++axis) varying += view.shape[axis] > 1 && view.strides[axis] != 0 ? 1 : 0;
+  std::optional<View>& part = varying <= 1 && !tail.bias ? tail.bias : tail.residual;
+  return !std::exchange(part, view);
 }
 
 void define_elementwise(Planner& p, std::span<const Value* const> operands,

@@ -4,8 +4,9 @@ namespace strop::cuda {
 namespace {
 
 constexpr Offer (*kFamilies[])(const Node&) = {
-    find_quantization, find_elementwise, find_movement, find_reduction, find_normalization, find_pool,      find_gather,
-    find_pattern,      find_padding,     find_resize,   find_scatter,   find_lines,         find_attention,
+    find_quantization, find_elementwise, find_movement,  find_reduction, find_normalization,
+    find_pool,         find_gather,      find_pattern,   find_padding,   find_resize,
+    find_scatter,      find_lines,       find_attention, find_product,   find_convolution,
 };
 
 bool takes_opaque_types(const Node& node) {

@@ -20,6 +20,8 @@ Offer find_lowering(const Node& node);
 // Each serves one family of operators. The node's operands are all of types that kernels have.
 Offer find_elementwise(const Node& node);
 Offer find_movement(const Node& node);
+Offer find_product(const Node& node);
+Offer find_convolution(const Node& node);
 Offer find_reduction(const Node& node);
 Offer find_normalization(const Node& node);
 Offer find_pool(const Node& node);
@@ -43,6 +45,9 @@ bool joins_chains(const Node& node);
 void define_elementwise(Planner& p, std::span<const Value* const> operands,
                         const std::function<Scalar(Code&, std::span<const Scalar>)>& combine,
                         const std::function<bool(PlainTail&, std::span<const Expr>)>& extend = {});
+
+/// The `extend` of an addition.
+bool add_to_tail(PlainTail& tail, std::span<const Expr> others);
 
 template <typename T>
 Offer offer_for(const Node& node, void (*lower)(Planner&, const T&)) {

@@ -12,14 +12,15 @@
 namespace strop::cuda {
 namespace {
 
-enum class Mode { kOff, kOn, kAgain };
+enum class Mode { kOff, kOn, kAgain, kAll };
 
 Mode tuning_mode() {
   const char* setting = std::getenv("STROP_CUDA_TUNE");
   const std::string_view text = setting != nullptr ? setting : "";
   if (text.empty() || text == "1") return Mode::kOn;
-  if (text != "0" && text != "again") fail("STROP_CUDA_TUNE must be 0, 1 or again, not '{}'", text);
-  return text == "0" ? Mode::kOff : Mode::kAgain;
+  if (text != "0" && text != "again" && text != "all")
+    fail("STROP_CUDA_TUNE must be 0, 1, again or all, not '{}'", text);
+  return text == "0" ? Mode::kOff : (text == "all" ? Mode::kAll : Mode::kAgain);
 }
 
 std::string describe(const Step& step) { return fmt::format("{} {}", step.info.op, to_string(step.info.output_shape)); }
@@ -230,6 +231,8 @@ class Tuner {
 };
 
 }  // namespace
+
+bool tries_spare_options() { return tuning_mode() == Mode::kAll; }
 
 void tune(Device& device, Schedule& schedule) {
   const Gpu::Scope scope(device.gpu);
