@@ -27,7 +27,9 @@ std::shared_ptr<const Index::Atom> division(Kind kind, const Index& dividend, in
 
 Index Index::variable(std::string name, int64_t count) {
   if (count <= 1) return 0;
-  const uint64_t hash = XXH3_64bits_withSeed(name.data(), name.size(), count);
+  // Not as a seed, which a short name can cancel: `v12` of 6 would be `v13` of 5.
+  const std::string key = name + ' ' + std::to_string(count);
+  const uint64_t hash = XXH3_64bits(key.data(), key.size());
   return Index(std::make_shared<Atom>(Atom{Kind::kVariable, count - 1, hash, std::move(name)}));
 }
 
