@@ -1,4 +1,5 @@
 #include "backends/cuda/lower/factors.h"
+#include "backends/cuda/lower/library_options.h"
 #include "backends/cuda/lower/lowerings.h"
 #include "backends/cuda/lower/taps.h"
 
@@ -130,8 +131,9 @@ Shape ConvolutionProblem::output_shape() const {
 }
 
 std::vector<Option> convolution_options(Planner& p, const ConvolutionProblem& problem, const Epilogue& epilogue) {
-  return problem.is_direct() ? direct_options(p, problem, epilogue)
-                             : contraction_options(p, contraction_of(problem), epilogue);
+  return with_libraries(problem.is_direct() ? direct_options(p, problem, epilogue)
+                                            : contraction_options(p, contraction_of(problem), epilogue),
+                        p, problem, epilogue);
 }
 
 Offer find_convolution(const Node& node) {

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/lower/contraction.h"
 #include "backends/cuda/lower/factors.h"
+#include "backends/cuda/lower/library_options.h"
 #include "backends/cuda/lower/lowerings.h"
 #include "backends/cuda/lower/products.h"
 #include "ops/matrix.h"
@@ -96,7 +97,7 @@ bool is_small_integer(float value) { return std::abs(value) < 0x1p31F && value =
 }  // namespace
 
 std::vector<Option> product_options(Planner& p, const ProductProblem& problem, const Epilogue& epilogue) {
-  return contraction_options(p, contraction_of(problem), epilogue);
+  return with_libraries(contraction_options(p, contraction_of(problem), epilogue), p, problem, epilogue);
 }
 
 Offer find_product(const Node& node) {
