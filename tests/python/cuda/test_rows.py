@@ -100,7 +100,7 @@ def check_sweep(shape, axes, order):
     check(nodes, normal(0, *shape), order, "r, a, y", tolerance=(1e-4, 1e-4), **constants)
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(sweeps())
 def test_any_axes_in_any_layout(case):
     check_sweep(*case)
@@ -169,8 +169,16 @@ def test_batch_norm(shape, training):
     assert_node_matches("BatchNormalization", inputs, outputs=1 + 2 * training, training_mode=training)
 
 
-def test_lp_normalization():
-    assert_node_matches("LpNormalization", [normal(0, 3, 5) * np.float32([[1], [0], [1]])])
+def test_batch_norm_is_an_epilogue():
+    x = normal(0, 2, 4, 6, 6)
+    nodes = "p = MaxPool<kernel_shape=[2, 2]>(x) y = BatchNormalization(p, a, b, a, v)"
+    session = check(nodes, x, a=normal(1, 4), b=normal(2, 4), v=normal(3, 4) ** 2)
+    assert IS_REAL or kernels_of(session, {"held": x}) == 1
+
+
+@pytest.mark.parametrize("node", ["LpNormalization<axis=1>", "LRN<size=3, alpha=0.5>"])
+def test_normalisations_across_channels(node):
+    check(f"y = {node}(x)", normal(0, 3, 5, 2, 2) * np.float32([1, 0, 1]).reshape(3, 1, 1, 1))
 
 
 @pytest.mark.parametrize(

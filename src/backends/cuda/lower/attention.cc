@@ -126,9 +126,10 @@ class Writer {
 /// The arguments of `TensorAttention`.
 struct Tiling {
   int block_rows() const { return kWarps / splits * tiles * 16; }
+  int64_t block_keys() const { return int64_t{splits} * keys; }
 
-  int64_t shared_bytes() const {
-    const int64_t operands = 2 * (block_rows() * (depth + 8) + 2 * splits * keys * (depth + width + 16));
+  int64_t shared_bytes(int stages = 2) const {
+    const int64_t operands = 2 * (block_rows() * (depth + 8) + stages * block_keys() * (depth + width + 16));
     return std::max(operands, 4 * splits * block_rows() * (width + 8));
   }
 
@@ -146,11 +147,12 @@ std::vector<Tiling> tilings_for(const Attention& job, const Chip& chip) {
     return each.shared_bytes() <= chip.shared_bytes && each.tiles * width <= (each.tiles > 1 ? 128 : 256);
   };
   const Tiling plain = tiling(1, width <= 128 && fits(tiling(1, 64, 1)) ? 64 : 32, 1);
-  std::vector<Tiling> tilings = {plain, tiling(2, 32, 1)};
+  std::vector<Tiling> tilings = {plain, tiling(2, 32, 1), tiling(1, 32, 4), tiling(1, 32, 2)};
   // Where blocks of 64 rows would leave multiprocessors or warps idle, the warps share out the keys instead.
   if (job.blocks_of(64) < chip.multiprocessors || job.rows <= 32) {
-    tilings = {tiling(1, 32, 4), tiling(1, 32, 2), plain};
-    if (job.rows > 16 && job.blocks_of(32) >= chip.multiprocessors) std::swap(tilings[0], tilings[1]);
+    std::ranges::rotate(tilings, tilings.begin() + 2);
+    if (job.rows > 16 && job.blocks_of(32) >= chip.multiprocessors)
+      tilings = {tilings[1], plain, tilings[0], tilings[3]};
   }
   std::erase_if(tilings, std::not_fn(fits));
   return tilings;
@@ -163,9 +165,11 @@ std::vector<Option> tensor_options(const Planner& p, const Attention& job, const
       const std::string statement =
           fmt::format("TensorAttention<Op, {}, {}, {}, {}, {}, {}>(*this).run<{}>();", type_name(half), by.depth,
                       by.width, by.tiles, by.keys, by.splits, by.shared_bytes());
-      return Writer(p, job, epilogue, half, 16, 8).finish(statement, job.blocks_of(by.block_rows()), by.shared_bytes());
+      // With one tile of keys, the second stage is never touched.
+      const int64_t shared_bytes = by.shared_bytes(job.keys > by.block_keys() ? 2 : 1);
+      return Writer(p, job, epilogue, half, 16, 8).finish(statement, job.blocks_of(by.block_rows()), shared_bytes);
     };
-    options.push_back({fmt::format("mma {}x{}", by.block_rows(), by.keys * by.splits), write});
+    options.push_back({fmt::format("mma {}x{}", by.block_rows(), by.block_keys()), write, options.size() >= 2});
   }
   return options;
 }

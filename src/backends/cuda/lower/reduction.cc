@@ -117,6 +117,8 @@ Formula hardmax(Planner& p, Sweep sweep) {
 }
 
 void lower_softmax(Planner& p, const Softmax& op) {
+  // Scores may have had a mask added, which needs the range of f32.
+  if (const Expr scores = p.held(p.input(0)); scores->anchor) p.stored(p.input(0), scores->dtype);
   const Expr x = p.formula(p.input(0));
   const size_t first = resolve_axis(op.axis, x->shape.size());
   const Sweep sweep{x,
