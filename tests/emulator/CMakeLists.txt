@@ -15,9 +15,9 @@ target_link_options(emulator PRIVATE LINKER:-Bsymbolic)
 # Stand-ins for cuBLASLt and cuDNN, and a tool that prints NVTX ranges. One whose header is missing is built empty, so
 # that the tests never find the real library in its place.
 function(add_stand_in name source header)
-  cmake_parse_arguments(PARSE_ARGV 3 arg "" "" "FILES")
+  cmake_parse_arguments(PARSE_ARGV 3 arg "NEEDS_RUNTIME_HEADERS" "" "FILES")
   find_path(${name}_INCLUDE ${header} HINTS ${CUDA_INCLUDE})
-  if(NOT ${name}_INCLUDE OR NOT EXISTS ${CUDA_INCLUDE}/crt/host_defines.h)
+  if(NOT ${name}_INCLUDE OR (arg_NEEDS_RUNTIME_HEADERS AND NOT EXISTS ${CUDA_INCLUDE}/crt/host_defines.h))
     set(source ${CMAKE_CURRENT_BINARY_DIR}/empty.cc)
     file(CONFIGURE OUTPUT ${source} CONTENT "")
     set(${name}_INCLUDE "")
@@ -28,11 +28,13 @@ function(add_stand_in name source header)
   target_compile_options(${name} PRIVATE -O2 -fno-sanitize=all -Wno-deprecated-declarations)
   set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET default)
   foreach(file IN LISTS arg_FILES)
-    add_custom_command(TARGET ${name} POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:${name}> ${file})
+    add_custom_command(TARGET ${name} POST_BUILD
+                       COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:${name}> ${file})
   endforeach()
   add_dependencies(emulator ${name})
 endfunction()
 
-add_stand_in(cublas_stand_in libraries/cublas.cc cublasLt.h FILES libcublasLt.so.13 libcublasLt.so.12)
-add_stand_in(cudnn_stand_in libraries/cudnn.cc cudnn.h FILES libcudnn.so.9 libcudnn_graph.so.9)
+add_stand_in(cublas_stand_in libraries/cublas.cc cublasLt.h NEEDS_RUNTIME_HEADERS
+             FILES libcublasLt.so.13 libcublasLt.so.12)
+add_stand_in(cudnn_stand_in libraries/cudnn.cc cudnn.h NEEDS_RUNTIME_HEADERS FILES libcudnn.so.9 libcudnn_graph.so.9)
 add_stand_in(nvtx_printer libraries/nvtx.cc nvtx3/nvToolsExt.h)

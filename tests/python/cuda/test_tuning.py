@@ -115,8 +115,9 @@ def test_the_fastest_candidate_runs_and_is_remembered(conduct, log, monkeypatch)
 
     with every_candidate_checked():
         session = assert_matches_reference(model, feed)
-    times = dict(re.findall(r"; ([^;]+) ([\d.]+) us", log()))
-    assert len(times) > 1
+    text = log()
+    times = {name: float(time) for name, time in re.findall(r"; ([^;]+) ([\d.]+) us", text)}
+    assert times[kernels_in(text)[0]] < 1.03 * min(times.values()) < max(times.values())
     assert count_in_run(PRODUCTS, session, feed) == 0
 
 

@@ -197,7 +197,11 @@ void Trial::time() {
   for (Entrant& entrant : entrants_) {
     if (entrant.failure.empty()) running.emplace_back(&entrant, nullptr);
   }
-  if (running.size() < 2) return;
+  if (running.empty()) return;
+  // A first run is noisy, but not so noisy that one this far behind could win.
+  const double quickest =
+      std::ranges::min(running, {}, [](const auto& each) { return each.first->seconds; }).first->seconds;
+  std::erase_if(running, [&](const auto& each) { return each.first->seconds > 4 * quickest + kGraphSeconds; });
   const int repeats = static_cast<int>(std::clamp(kGraphSeconds / least_wait_, 1.0, kMostRepeats));
   const double affordable = kStepSeconds / (least_wait_ * repeats * static_cast<double>(running.size()));
   // Where one launch is long, the first run has timed it well enough.
