@@ -139,7 +139,7 @@ def test_tuning_can_be_turned_off(conduct, log, monkeypatch):
     assert emulator_count("cublasLtMatmulAlgoGetHeuristic") == before
 
     monkeypatch.setenv("STROP_CUDA_TUNE", "off")
-    with pytest.raises(strop.Error, match="STROP_CUDA_TUNE must be .*, not 'off'"):
+    with pytest.raises(strop.Error, match=r"STROP_CUDA_TUNE must be .*, not 'off'"):
         assert_matches_reference(*layer())
 
 
