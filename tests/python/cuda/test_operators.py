@@ -178,3 +178,57 @@ def test_top_k_with_ties_and_nans(shape, axis, k, largest):
 )
 def test_running_sums(x, attributes):
     assert_node_matches("CumSum", [x, np.int64(1)], constants=(1,), **attributes)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "zero_points"), [((2, 3, 301), (301, 5), ((3,), (5,))), ((7,), (2, 7, 3), ((), (2, 1, 3)))]
+)
+def test_products_of_bytes(a, b, zero_points):
+    inputs = [integers(0, 256, *shape, dtype=np.uint8) for shape in (a, b, *zero_points)]
+    assert_exact("MatMulInteger", inputs, constants=(1, 3))
+
+
+@pytest.mark.parametrize(("channels", "group"), [(3, 1), (2, 2), pytest.param(9, 2, marks=slow)])
+def test_convolutions_of_bytes(channels, group):
+    x = integers(0, 256, 2, channels * group, 5, 6, dtype=np.uint8)
+    weights = integers(-128, 128, 4, channels, 3, 2, dtype=np.int8)
+    inputs = [x, weights, np.uint8(100), np.int8([0, 0, 0, 0] if group == 1 else [-3, 0, 9, 127])]
+    assert_exact("ConvInteger", inputs, constants=(1, 3), group=group, pads=[1, 0, 2, 1], strides=[2, 1])
+
+
+@pytest.mark.parametrize(("rows", "bits"), [(2, 4), (9, 4), pytest.param(1, 8, marks=slow)])
+def test_products_with_coded_weights(rows, bits):
+    inputs = [normal(0, 1, rows, 48), integers(0, 256, 6, 3, 2 * bits, dtype=np.uint8), normal(1, 6, 3) / 16]
+    attributes = {"K": 48, "N": 6, "bits": bits, "block_size": 16}
+    assert_node_matches("MatMulNBits", inputs, constants=(1, 2), domain="com.microsoft", atol=1e-4, **attributes)
+
+
+def test_functions_between_codes_become_a_table():
+    text = "g (int8[256] x) => (y) { f = DequantizeLinear(x, s, z) t = Tanh(f) y = QuantizeLinear(t, s, z) }"
+    model = parse(text, constants={"s": np.float32(0.02), "z": np.int8(3)})
+    assert_matches_reference(model, {"x": np.arange(-128, 128, dtype=np.int8)})
+
+
+@pytest.mark.parametrize(
+    ("op_type", "hidden", "attributes"),
+    [
+        ("LSTM", 5, {"direction": "bidirectional", "clip": 1.5}),
+        ("GRU", 70, {"direction": "reverse", "layout": 1}),
+        ("GRU", 150, {}),
+        ("RNN", 3, {"direction": "bidirectional", "activations": ["Relu", "ScaledTanh"]}),
+        pytest.param("GRU", 9, {"linear_before_reset": 1}, marks=slow),
+        pytest.param("LSTM", 130, {"direction": "bidirectional", "input_forget": 1, "layout": 1}, marks=slow),
+    ],
+)
+def test_recurrent_cells(op_type, hidden, attributes):
+    directions = 2 if attributes.get("direction") == "bidirectional" else 1
+    width = {"RNN": 1, "GRU": 3, "LSTM": 4}[op_type] * hidden
+    x, state = normal(0, 5, 3, 6), normal(1, directions, 3, hidden)
+    if attributes.get("layout"):
+        x, state = (np.ascontiguousarray(each.swapaxes(0, 1)) for each in (x, state))
+    weights = [normal(2, directions, width, 6), normal(3, directions, width, hidden) / hidden**0.5]
+    inputs = [x, *weights, normal(4, directions, 2 * width), np.int32([5, 0, 2]), state]
+    if op_type == "LSTM":
+        inputs += [-state, normal(5, directions, 3 * hidden)]
+    outputs = 3 if op_type == "LSTM" else 2
+    assert_node_matches(op_type, inputs, constants=(1, 2, 3), outputs=outputs, hidden_size=hidden, **attributes)

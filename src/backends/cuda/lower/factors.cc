@@ -42,7 +42,8 @@ Scalar scaled(Code& code, const Scalar& x, double factor) {
 }  // namespace
 
 DType factor_type(const Planner& p) {
-  const DType own = p.fact(p.output()).dtype;
+  // A recurrent node may leave out its first output.
+  const DType own = p.fact(p.output() != nullptr ? p.output() : p.input(0)).dtype;
   if (own == DType::kBF16 && p.chip().capability < 80) return DType::kF32;
   return p.storage_type({.dtype = own, .narrow = true});
 }
@@ -51,14 +52,19 @@ bool allows_tf32(const Planner& p) { return p.precision() == Precision::kTF32 &&
 
 View in_chunks(Planner& p, const Value* value, int64_t axis, int64_t length) {
   const DType dtype = factor_type(p);
-  Shape shape = p.shape(value);
-  const Ints order = with_innermost(row_major(shape.size()), {axis});
+  const Ints order = with_innermost(row_major(p.fact(value).rank()), {axis});
   if (length % chunk_size(dtype) == 0) {
     const std::optional<View> held = p.held(value)->view;
     if (held && held->dtype == dtype && is_in_chunks(*held, axis)) return *held;
     if (View dense = p.stored(value, dtype, order); is_in_chunks(dense, axis)) return dense;
   }
-  const View padded = padded_runs(p, share(permuted(p.formula(value), order)), length);
+  return padded_along(p, p.formula(value), axis, length);
+}
+
+View padded_along(Planner& p, const Expr& x, int64_t axis, int64_t length) {
+  Shape shape = x->shape;
+  const Ints order = with_innermost(row_major(shape.size()), {axis});
+  const View padded = padded_runs(p, share(permuted(x, order)), length);
   shape[axis] = shape[axis] / length * padded.shape[1];
   return laid_out(padded, shape, order);
 }

@@ -13,6 +13,8 @@ bool allows_tf32(const Planner& p);
 /// The value in memory as `factor_type`, in whole aligned chunks along `axis`. That axis consists of runs of `length`,
 /// and grows where they need zeros after them.
 View in_chunks(Planner& p, const Value* value, int64_t axis, int64_t length);
+/// Likewise for a formula, and always a copy. A constant's is made once.
+View padded_along(Planner& p, const Expr& x, int64_t axis, int64_t length);
 /// The elements of `x` as `factor_type`, in row-major order, with zeros after each `length` up to a whole chunk. The
 /// result has two axes. A constant's is made once.
 View padded_runs(Planner& p, const Expr& x, int64_t length);

@@ -4,9 +4,9 @@ namespace strop::cuda {
 namespace {
 
 constexpr Offer (*kFamilies[])(const Node&) = {
-    find_quantization, find_elementwise, find_movement,  find_reduction, find_normalization,
-    find_pool,         find_gather,      find_pattern,   find_padding,   find_resize,
-    find_scatter,      find_lines,       find_attention, find_product,   find_convolution,
+    find_quantization, find_elementwise, find_movement,    find_reduction,     find_normalization, find_pool,
+    find_gather,       find_pattern,     find_padding,     find_resize,        find_scatter,       find_lines,
+    find_attention,    find_product,     find_convolution, find_coded_product, find_recurrent,
 };
 
 bool takes_opaque_types(const Node& node) {

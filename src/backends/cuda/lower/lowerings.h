@@ -33,6 +33,8 @@ Offer find_resize(const Node& node);
 Offer find_scatter(const Node& node);
 Offer find_lines(const Node& node);
 Offer find_quantization(const Node& node);
+Offer find_coded_product(const Node& node);
+Offer find_recurrent(const Node& node);
 
 /// Whether kernels hold the type as a byte of bits, which they can move and decode but not compute with.
 inline bool is_opaque(DType dtype) { return dtype != DType::kU8 && type_name(dtype) == "u8"; }

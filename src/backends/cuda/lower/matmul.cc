@@ -17,11 +17,10 @@ View transposed(View matrices) {
   return matrices;
 }
 
-/// As `[batch..., rows or columns, depth]`, where the value has its depth as its last axis or as the one before.
-View depth_last(Planner& p, const Value* value, bool has_depth_last) {
-  const Shape shape = p.shape(value);
-  const int64_t axis = std::ssize(shape) - (has_depth_last || shape.size() == 1 ? 1 : 2);
-  const View view = in_chunks(p, value, axis, shape[axis]);
+size_t depth_axis(size_t rank, bool has_depth_last) { return rank - (has_depth_last || rank == 1 ? 1 : 2); }
+
+/// As `[batch..., rows or columns, depth]`, where the view has its depth as its last axis or as the one before.
+View depth_last(const View& view, bool has_depth_last) {
   if (view.rank() == 1) return *view.reshaped({1, view.shape[0]});
   return has_depth_last ? view : transposed(view);
 }
@@ -31,19 +30,25 @@ View with_batch(const View& matrices, Shape batch) {
   return matrices.broadcast_to(batch);
 }
 
-Formula product_of(Planner& p, bool transpose_a, bool transpose_b) {
-  const Shape shape = p.shape(p.output());
-  if (p.fact(p.input(0)).size() == 0) return products(p, row_major(shape.size()));
-  View a = depth_last(p, p.input(0), !transpose_a);
-  View b = transposed(depth_last(p, p.input(1), transpose_b));
-  const Shape batch(shape.begin(), shape.begin() + static_cast<int64_t>(std::max(a.rank(), b.rank())) - 2);
+/// Both have their depth last.
+ProductProblem problem_of(const Planner& p, const View& a, const View& columns) {
+  const View b = transposed(columns);
   const std::optional<View> all_rows = a.reshaped({a.size() / a.shape.back(), a.shape.back()});
-  const ProductProblem problem = b.rank() == 2 && all_rows
-                                     ? ProductProblem{*all_rows, b, allows_tf32(p)}
-                                     : ProductProblem{with_batch(a, batch), with_batch(b, batch), allows_tf32(p)};
-  return products(p, row_major(shape.size()), [problem](Planner& planner, const Epilogue& epilogue) {
-    return product_options(planner, problem, epilogue);
-  });
+  if (b.rank() == 2 && all_rows) return {*all_rows, b, allows_tf32(p)};
+  Shape batch = to_shape(matmul_dims(to_dims(a.shape), to_dims(b.shape)));
+  batch.resize(batch.size() - 2);
+  return {with_batch(a, batch), with_batch(b, batch), allows_tf32(p)};
+}
+
+Formula product_of(Planner& p, bool transpose_a, bool transpose_b) {
+  const Ints order = row_major(p.fact(p.output()).rank());
+  if (p.fact(p.input(0)).size() == 0) return products(p, order);
+  const auto factor = [&](const Value* value, bool has_depth_last) {
+    const size_t axis = depth_axis(p.fact(value).rank(), has_depth_last);
+    return depth_last(in_chunks(p, value, static_cast<int64_t>(axis), p.shape(value)[axis]), has_depth_last);
+  };
+  const View a = factor(p.input(0), !transpose_a);
+  return products(p, order, options_for(problem_of(p, a, factor(p.input(1), transpose_b))));
 }
 
 void lower_matmul(Planner& p, const MatMul& /*op*/) { p.define(p.output(), product_of(p, false, false)); }
@@ -95,6 +100,21 @@ Contraction contraction_of(const ProductProblem& problem) {
 bool is_small_integer(float value) { return std::abs(value) < 0x1p31F && value == std::trunc(value); }
 
 }  // namespace
+
+ProductProblem matrix_product(Planner& p, const Expr& a, const Expr& b) {
+  const auto factor = [&](const Expr& x, bool has_depth_last) {
+    const size_t axis = depth_axis(x->shape.size(), has_depth_last);
+    return depth_last(padded_along(p, x, static_cast<int64_t>(axis), x->shape[axis]), has_depth_last);
+  };
+  const View rows = factor(a, true);
+  return problem_of(p, rows, factor(b, false));
+}
+
+std::function<std::vector<Option>(Planner&, const Epilogue&)> options_for(ProductProblem problem) {
+  return [problem = std::move(problem)](Planner& p, const Epilogue& epilogue) {
+    return product_options(p, problem, epilogue);
+  };
+}
 
 std::vector<Option> product_options(Planner& p, const ProductProblem& problem, const Epilogue& epilogue) {
   return with_libraries(contraction_options(p, contraction_of(problem), epilogue), p, problem, epilogue);

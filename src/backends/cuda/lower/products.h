@@ -35,6 +35,11 @@ struct ConvolutionProblem {
   bool allows_tf32 = false;
 };
 
+/// `a @ b` by NumPy's rule, for formulas that are not empty. It stores both.
+ProductProblem matrix_product(Planner& p, const Expr& a, const Expr& b);
+/// Calls `product_options` when the epilogue is known.
+std::function<std::vector<Option>(Planner&, const Epilogue&)> options_for(ProductProblem problem);
+
 // The first is the best guess. They refer to `p` and `epilogue`.
 std::vector<Option> product_options(Planner& p, const ProductProblem& problem, const Epilogue& epilogue);
 std::vector<Option> convolution_options(Planner& p, const ConvolutionProblem& problem, const Epilogue& epilogue);
