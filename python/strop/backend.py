@@ -1,5 +1,6 @@
 """Strop behind the `onnx.backend` interface. This module needs the `onnx` package."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from onnx.backend import base
 
 from strop._core import Error
 from strop._session import Session
+
+_SESSION_OPTIONS = ("precision", "threads", "simplify", "reference_only", "fallback")
 
 
 class BackendRep(base.BackendRep):
@@ -37,18 +40,28 @@ class BackendRep(base.BackendRep):
         return {port.name: value for port, value in zip(ports, values, strict=True)}
 
 
+@functools.cache
+def _can_open(device: str) -> bool:
+    """ONNX's test runner asks once for each of its thousands of tests."""
+    port = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1])
+    try:
+        Backend.prepare(helper.make_model(helper.make_graph([], "probe", [port], [port])), device, threads=1)
+    except Error:
+        return False
+    return True
+
+
 class Backend(base.Backend):
     """Keyword arguments that `strop.Session` takes are passed on to it. Others are ignored, as the interface asks."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device == "CPU"
+        """True for "CPU", and for "CUDA" or "CUDA:N" where that GPU can be used."""
+        return device == "CPU" or (device.partition(":")[0] == "CUDA" and _can_open(device))
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        options = {
-            name: kwargs[name] for name in ("precision", "threads", "simplify", "reference_only") if name in kwargs
-        }
+        options = {name: kwargs[name] for name in _SESSION_OPTIONS if name in kwargs}
         return BackendRep(Session(model.SerializeToString(), device=device.lower(), **options))
 
     @classmethod

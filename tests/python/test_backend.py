@@ -1,49 +1,17 @@
 """ONNX's own node tests, run through `strop.backend`. `backend_failures.txt` lists those that fail, and why."""
 
-import functools
-import warnings
-from pathlib import Path
-
 import numpy as np
-import onnx.backend.test
 import pytest
 import strop
 import strop.backend
+from node_tests import FAILURES, NODE_TESTS, with_expectations
 from onnx import helper
 from support import parse
 
-# These expect one particular draw of NumPy's generator, which another can match by luck, or whatever the installed
-# ml_dtypes makes of a cast that is undefined.
-LEFT_TO_CHANCE = ("random:", "out of range, which ONNX leaves undefined")
 
-
-def read_failures():
-    lines = Path(__file__).with_name("backend_failures.txt").read_text().splitlines()
-    return dict(line.split(maxsplit=1) for line in lines if line and not line.startswith("#"))
-
-
-def collect_node_tests():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The cases overflow and divide by zero on purpose.
-        cases = onnx.backend.test.BackendTest(strop.backend, __name__).test_cases["OnnxBackendNodeModelTest"]
-    names = [name for name in vars(cases) if name.startswith("test_") and name.endswith("_cpu")]
-    return {name.removesuffix("_cpu"): functools.partial(getattr(cases, name), None) for name in names}
-
-
-FAILURES = read_failures()
-NODE_TESTS = collect_node_tests()
-
-
-def expectation(name):
-    if name not in FAILURES:
-        return ()
-    strict = not FAILURES[name].startswith(LEFT_TO_CHANCE)
-    return pytest.mark.xfail(reason=FAILURES[name], strict=strict, raises=(strop.Error, AssertionError, TypeError))
-
-
-@pytest.mark.parametrize("name", [pytest.param(name, marks=expectation(name)) for name in NODE_TESTS])
+@pytest.mark.parametrize("name", with_expectations())
 def test_node(name):
-    NODE_TESTS[name](threads=1)
+    NODE_TESTS[name](prepare=strop.backend.prepare, threads=1)
 
 
 def test_at_least_95_percent_pass():
