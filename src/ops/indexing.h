@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/operator.h"
+#include "ops/window.h"
 
 // Operators that read or write at positions that another input gives. Gather itself is in `movement.h`.
 
@@ -50,6 +51,18 @@ struct ScatterND : Scatter {
   using Scatter::Scatter;
   void infer(Facts in, std::span<Fact> out) const override;
   void reference(const Call& call) const override;
+};
+
+/// Scatters its first input over zeros. The indices count through the whole output.
+struct MaxUnpool : Operator {
+  explicit MaxUnpool(const Node& node);
+  void infer(Facts in, std::span<Fact> out) const override;
+  void reference(const Call& call) const override;
+
+  [[noreturn]] static void fail_on_index(int64_t index, const Fact& y);
+
+ private:
+  WindowAttributes attributes_;
 };
 
 /// Writes new positions into a cache, from a start of its own for each sample of the batch.

@@ -42,6 +42,17 @@ struct OneHot : Operator {
   int64_t axis;
 };
 
+struct AffineGrid : Operator {
+  explicit AffineGrid(const Node& node);
+  void infer(Facts in, std::span<Fact> out) const override;
+  void reference(const Call& call) const override;
+
+  bool align_corners;
+
+ private:
+  double unit_coordinate(int64_t i, int64_t size) const;
+};
+
 struct Trilu : Operator {
   explicit Trilu(const Node& node);
   void infer(Facts in, std::span<Fact> out) const override;

@@ -1,10 +1,12 @@
 #include <algorithm>
 
+#include "ops/indexing.h"
 #include "ops/math/facts.h"
 #include "ops/math/wide.h"
 #include "ops/neural/parts.h"
 #include "ops/neural/stencil.h"
 #include "ops/neural/taps.h"
+#include "ops/patterns.h"
 
 namespace strop {
 namespace {
@@ -14,43 +16,6 @@ Dims sizes_from(const Fact& list, std::string_view what) {
   for (Dim& size : sizes) size = as_size(size);
   return sizes;
 }
-
-class MaxUnpool : public Operator {
- public:
-  explicit MaxUnpool(const Node& node) : attributes_(node) { sizing_inputs = inputs_at(2); }
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    require_at_most_inputs(in, 3);
-    const Fact& x = in[0];
-    require_numeric(x);
-    require_dtype(in[1], DType::kI64);
-    out[0].dtype = x.dtype;
-    require_min_rank(x, 3, "the input");
-    require_shape(in[1], x.dims(), "the indices");
-    const size_t rank = x.rank() - 2;
-    const Ints spans = window_spans(attributes_, attributes_.kernel, rank);
-    Dims dims = x.dims();
-    for (size_t i = 0; i < rank; ++i) {
-      dims[i + 2] = (dims[i + 2] - 1) * entry_or(attributes_.strides, i, 1) + spans[i] -
-                    entry_or(attributes_.pads, i, 0) - entry_or(attributes_.pads, rank + i, 0);
-    }
-    if (in.has(2)) require_shape(in[2], {std::ssize(dims)}, "output_shape");
-    out[0].shape = in.has(2) ? sizes_from(in[2], "output_shape") : dims;
-  }
-
-  void reference(const Call& call) const override {
-    Tensor& y = call.out[0];
-    y = Tensor::zeros(y.dtype(), y.shape());
-    const std::span<const int64_t> indices = call.in[1].data<int64_t>();
-    for (int64_t i = 0; i < std::ssize(indices); ++i) {
-      if (indices[i] < 0 || indices[i] >= y.size()) fail("index {} is out of range for {}", indices[i], describe(y));
-      copy_run(call.in[0], i, y, indices[i], 1);
-    }
-  }
-
- private:
-  WindowAttributes attributes_;
-};
 
 class Col2Im : public Operator {
  public:
@@ -94,53 +59,6 @@ class Col2Im : public Operator {
 
  private:
   WindowAttributes attributes_;
-};
-
-class AffineGrid : public Operator {
- public:
-  explicit AffineGrid(const Node& node) : align_corners_(node.attributes.flag("align_corners")) {
-    sizing_inputs = inputs_at(1);
-  }
-
-  void infer(Facts in, std::span<Fact> out) const override {
-    require_at_most_inputs(in, 2);
-    require_float(in[0]);
-    out[0].dtype = in[0].dtype;
-    Dims dims = sizes_from(in[1], "the size");
-    if (dims.size() != 4 && dims.size() != 5) fail("the size must have 4 or 5 elements, but has {}", dims.size());
-    const int64_t rank = std::ssize(dims) - 2;
-    require_shape(in[0], {dims[0], rank, rank + 1}, "theta");
-    dims.erase(dims.begin() + 1);
-    dims.emplace_back(rank);
-    out[0].shape = std::move(dims);
-  }
-
-  void reference(const Call& call) const override {
-    Tensor& y = call.out[0];
-    const size_t rank = y.dim(-1);
-    const Shape points(y.shape().begin(), y.shape().end() - 1);
-    const std::vector<double> theta = call.in[0].to_doubles();
-    std::vector<double> grid = buffer<double>(y.size());
-    Ints index(points.size());
-    for (size_t first = 0; first < grid.size(); first += rank, next_index(index, points)) {
-      for (size_t row = 0; row < rank; ++row) {
-        const double* factors = &theta[(index[0] * rank + row) * (rank + 1)];
-        double sum = factors[rank];
-        // The factors start with the last axis.
-        for (size_t i = 0; i < rank; ++i) sum += factors[i] * unit_coordinate(index[rank - i], points[rank - i]);
-        grid[first + row] = sum;
-      }
-    }
-    y.assign(grid);
-  }
-
- private:
-  double unit_coordinate(int64_t i, int64_t size) const {
-    if (!align_corners_) return static_cast<double>(2 * i + 1) / static_cast<double>(size) - 1;
-    return size == 1 ? -1 : static_cast<double>(2 * i) / static_cast<double>(size - 1) - 1;
-  }
-
-  bool align_corners_;
 };
 
 class DeformConv : public Operator {
@@ -240,6 +158,82 @@ class DeformConv : public Operator {
 };
 
 }  // namespace
+
+AffineGrid::AffineGrid(const Node& node) : align_corners(node.attributes.flag("align_corners")) {
+  sizing_inputs = inputs_at(1);
+}
+
+void AffineGrid::infer(Facts in, std::span<Fact> out) const {
+  require_at_most_inputs(in, 2);
+  require_float(in[0]);
+  out[0].dtype = in[0].dtype;
+  Dims dims = sizes_from(in[1], "the size");
+  if (dims.size() != 4 && dims.size() != 5) fail("the size must have 4 or 5 elements, but has {}", dims.size());
+  const int64_t rank = std::ssize(dims) - 2;
+  require_shape(in[0], {dims[0], rank, rank + 1}, "theta");
+  dims.erase(dims.begin() + 1);
+  dims.emplace_back(rank);
+  out[0].shape = std::move(dims);
+}
+
+void AffineGrid::reference(const Call& call) const {
+  Tensor& y = call.out[0];
+  const size_t rank = y.dim(-1);
+  const Shape points(y.shape().begin(), y.shape().end() - 1);
+  const std::vector<double> theta = call.in[0].to_doubles();
+  std::vector<double> grid = buffer<double>(y.size());
+  Ints index(points.size());
+  for (size_t first = 0; first < grid.size(); first += rank, next_index(index, points)) {
+    for (size_t row = 0; row < rank; ++row) {
+      const double* factors = &theta[(index[0] * rank + row) * (rank + 1)];
+      double sum = factors[rank];
+      // The factors start with the last axis.
+      for (size_t i = 0; i < rank; ++i) sum += factors[i] * unit_coordinate(index[rank - i], points[rank - i]);
+      grid[first + row] = sum;
+    }
+  }
+  y.assign(grid);
+}
+
+double AffineGrid::unit_coordinate(int64_t i, int64_t size) const {
+  if (!align_corners) return static_cast<double>(2 * i + 1) / static_cast<double>(size) - 1;
+  return size == 1 ? -1 : static_cast<double>(2 * i) / static_cast<double>(size - 1) - 1;
+}
+
+MaxUnpool::MaxUnpool(const Node& node) : attributes_(node) { sizing_inputs = inputs_at(2); }
+
+void MaxUnpool::infer(Facts in, std::span<Fact> out) const {
+  require_at_most_inputs(in, 3);
+  const Fact& x = in[0];
+  require_numeric(x);
+  require_dtype(in[1], DType::kI64);
+  out[0].dtype = x.dtype;
+  require_min_rank(x, 3, "the input");
+  require_shape(in[1], x.dims(), "the indices");
+  const size_t rank = x.rank() - 2;
+  const Ints spans = window_spans(attributes_, attributes_.kernel, rank);
+  Dims dims = x.dims();
+  for (size_t i = 0; i < rank; ++i) {
+    dims[i + 2] = (dims[i + 2] - 1) * entry_or(attributes_.strides, i, 1) + spans[i] -
+                  entry_or(attributes_.pads, i, 0) - entry_or(attributes_.pads, rank + i, 0);
+  }
+  if (in.has(2)) require_shape(in[2], {std::ssize(dims)}, "output_shape");
+  out[0].shape = in.has(2) ? sizes_from(in[2], "output_shape") : dims;
+}
+
+void MaxUnpool::fail_on_index(int64_t index, const Fact& y) {
+  fail("index {} is out of range for {}", index, describe(y));
+}
+
+void MaxUnpool::reference(const Call& call) const {
+  Tensor& y = call.out[0];
+  y = Tensor::zeros(y.dtype(), y.shape());
+  const std::span<const int64_t> indices = call.in[1].data<int64_t>();
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    if (indices[i] < 0 || indices[i] >= y.size()) fail_on_index(indices[i], Fact::of(y));
+    copy_run(call.in[0], i, y, indices[i], 1);
+  }
+}
 
 void register_spatial(Registry& registry) {
   registry.add<MaxUnpool>("MaxUnpool", 9);

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import strop
 from gpu import assert_matches_reference, assert_node_matches, on_gpu
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from networks import normal
 from support import one_node, parse, run_strop
 
@@ -50,6 +52,7 @@ def test_gathers_of_elements_tuples_and_reversed_sequences():
         ("GatherND", [normal(0, 3, 4), np.int64([[0, -5]])], {}),
         ("ScatterElements", [normal(0, 3), np.int64([1, 3]), normal(1, 2)], {}),
         ("ScatterND", [normal(0, 3, 2), np.int64([[-4]]), normal(1, 1, 2)], {"reduction": "add"}),
+        ("MaxUnpool", [normal(0, 1, 1, 2), np.int64([[[1, 4]]])], {"kernel_shape": [2], "strides": [2]}),
         ("TensorScatter", [normal(0, 1, 4, 2), normal(1, 1, 2, 2), np.int64([3])], {"opset": 24}),
     ],
 )
@@ -157,6 +160,11 @@ def test_scatters_with_repeated_indices(reduction):
     assert_exact("ScatterND", [x, integers(-3, 3, 2, 9, 2), normal(2, 2, 9, 4)], reduction=reduction, opset=18)
 
 
+def test_unpooling_and_affine_grids():
+    assert_exact("MaxUnpool", [normal(0, 1, 2, 5), integers(0, 20, 1, 2, 5)], kernel_shape=[2], strides=[2])
+    assert_node_matches("AffineGrid", [normal(0, 2, 2, 3), np.int64([2, 3, 1, 5])], align_corners=1, opset=20)
+
+
 def test_a_circular_cache():
     inputs = [normal(0, 2, 5, 4), normal(1, 2, 3, 4), np.int64([1, 1 << 40 | 3])]
     assert_exact("TensorScatter", inputs, mode="circular", opset=24)
@@ -232,3 +240,51 @@ def test_recurrent_cells(op_type, hidden, attributes):
         inputs += [-state, normal(5, directions, 3 * hidden)]
     outputs = 3 if op_type == "LSTM" else 2
     assert_node_matches(op_type, inputs, constants=(1, 2, 3), outputs=outputs, hidden_size=hidden, **attributes)
+
+
+@st.composite
+def chains(draw):
+    """Operators that compute positions, one inside another, and the shape of their input."""
+    first = shape = draw(st.lists(st.sampled_from([1, 3, 4, 8]), min_size=2, max_size=3))
+    nodes, constants = [], {}
+    for i in range(draw(st.integers(2, 5))):
+        axis = draw(st.integers(0, len(shape) - 1))
+        size, shape = shape[axis], list(shape)
+        kind = draw(st.sampled_from(["Pad", "Gather", "Resize", "ScatterElements", "CumSum", "TopK", "MatMul", "Transpose"]))
+        if kind == "Pad":
+            mode = draw(st.sampled_from(["constant", "edge", "wrap"]))
+            pads = [draw(st.integers(-(size // 2), 4)), draw(st.sampled_from([0, 1, 4]))]
+            step, operands = f'Pad<mode="{mode}">(v{i}, a{i}, , b{i})', [pads, [axis]]
+            shape[axis] += sum(pads)
+        elif kind == "Gather":
+            shape[axis] = draw(st.integers(1, 6))
+            step, operands = f"Gather<axis={axis}>(v{i}, a{i})", [integers(-size, size, shape[axis], seed=i)]
+        elif kind == "Resize":
+            shape[axis] = draw(st.sampled_from([2, 5, 2 * size]))
+            mode = draw(st.sampled_from(["nearest", "linear"]))
+            step, operands = f'Resize<mode="{mode}">(v{i}, , , a{i})', [shape]
+        elif kind == "ScatterElements":
+            reduction = draw(st.sampled_from(["none", "add"]))
+            step = f'ScatterElements<axis={axis}, reduction="{reduction}">(v{i}, a{i}, v{i})'
+            operands = [integers(-size, size, *shape, seed=i)]
+        elif kind == "CumSum":
+            step, operands = f"CumSum<reverse={i % 2}>(v{i}, a{i})", [axis]
+        elif kind == "TopK":
+            shape[axis] = draw(st.integers(1, size))
+            step, operands = f"TopK<axis={axis}>(v{i}, a{i})", [[shape[axis]]]
+        elif kind == "MatMul":
+            step, operands = f"MatMul(v{i}, a{i})", [normal(i, shape[-1], shape[-1]) / shape[-1]]
+        else:
+            step, operands, shape = f"Transpose(v{i})", [], shape[::-1]
+        constants |= {f"{name}{i}": np.array(operand) for name, operand in zip("ab", operands, strict=False)}
+        nodes.append(f"v{i + 1}{f', unused{i}' if kind == 'TopK' else ''} = {step}")
+    return parse(f"g (float{first} v0) => (v{len(nodes)}) {{ {' '.join(nodes)} }}", 19, constants), first
+
+
+@slow
+@settings(max_examples=60)
+@given(chains(), st.sampled_from(["f32", "f16"]))
+def test_any_chain(case, precision):
+    model, shape = case
+    tolerance = 1e-5 if precision == "f32" else 2e-2
+    assert_matches_reference(model, {"v0": normal(0, *shape)}, tolerance, tolerance, simplify=False, precision=precision)

@@ -54,6 +54,25 @@ void lower_one_hot(Planner& p, const OneHot& op) {
   p.define(p.output(), std::move(result));
 }
 
+void lower_affine_grid(Planner& p, const AffineGrid& op) {
+  const Expr theta = p.reusable(p.input(0));
+  Formula result = derived_from({&theta, 1}, p.shape(p.output()), theta->dtype);
+  result.at = [theta, &op, shape = result.shape](Code& code, const Position& at) {
+    const int64_t rank = shape.back();
+    Scalar sum = code.convert(theta->at(code, {at[0], at.back(), rank}), DType::kF64);
+    // The factors start with the last axis.
+    for (int64_t i = 0; i < rank; ++i) {
+      const Index twice = at[rank - i] * 2 + (op.align_corners ? 0 : 1);
+      const int64_t span = std::max<int64_t>(shape[rank - i] - (op.align_corners ? 1 : 0), 1);
+      const Scalar factor = theta->at(code, {at[0], at.back(), i});
+      sum = code.let(DType::kF64, fmt::format("{} + {} * (double({}) / {} - 1)", sum.text, factor.text,
+                                              code.text(twice), number(span)));
+    }
+    return code.convert(sum, theta->dtype);
+  };
+  p.define(p.output(), std::move(result));
+}
+
 void lower_trilu(Planner& p, const Trilu& op) {
   const Expr diagonal = p.input(1) != nullptr ? p.reusable(p.input(1)) : share(filled({}, literal(0, DType::kI64)));
   const Expr x = p.formula(p.input(0));
@@ -80,7 +99,7 @@ Offer find_pattern(const Node& node) {
   if (node.as<Dropout>() && node.op->random) return refuse("it may be in training mode");
   return first_of({offer_for(node, lower_constant_of_shape), offer_for(node, lower_range),
                    offer_for(node, lower_eye_like), offer_for(node, lower_one_hot), offer_for(node, lower_trilu),
-                   offer_for(node, lower_dropout)});
+                   offer_for(node, lower_affine_grid), offer_for(node, lower_dropout)});
 }
 
 }  // namespace strop::cuda

@@ -132,6 +132,20 @@ void lower_scatter_nd(Planner& p, const ScatterND& op) {
                    {share(*reshaped(data, {element_count(places), width})), updates, 0, share(std::move(targets))});
 }
 
+void lower_max_unpool(Planner& p, const MaxUnpool& /*op*/) {
+  const Fact y = p.fact(p.output());
+  const int64_t size = y.size().value();
+  const Shape flat = {p.fact(p.input(0)).size().value()};
+  const Expr zeros = share(filled({size}, literal(0, y.dtype)));
+  if (flat[0] == 0) return p.define(p.output(), *reshaped(zeros, p.shape(p.output())));
+  const Expr indices = share(*reshaped(p.formula(p.input(1)), flat));
+  const Bounds bounds(p, p.input(1), 0, size - 1, [y](int64_t index) { MaxUnpool::fail_on_index(index, y); });
+  Formula targets = derived_from({&indices, 1}, flat, DType::kI64);
+  targets.at = [=](Code& code, const Position& at) { return bounds.checked(code, indices->at(code, at)); };
+  const Scattering scattering{zeros, share(*reshaped(p.formula(p.input(0)), flat)), 0, share(std::move(targets))};
+  p.define(p.output(), *reshaped(share(replaced(p, scattering)), p.shape(p.output())));
+}
+
 /// The element of `fresh` at `at`, but at `offset` on `axis`, or `otherwise` if there is none.
 Scalar fresh_or(Code& code, const Expr& fresh, const Position& at, size_t axis, const Scalar& offset,
                 const Scalar& otherwise) {
@@ -198,7 +212,8 @@ Offer find_scatter(const Node& node) {
     if (op->reduction != Reduction::kNone && dtype == DType::kBool) return refuse("it combines bools");
   }
   return first_of({offer_for(node, lower_scatter_elements), offer_for(node, lower_scatter_nd),
-                   offer_for(node, lower_tensor_scatter), offer_for(node, lower_extend_cache)});
+                   offer_for(node, lower_max_unpool), offer_for(node, lower_tensor_scatter),
+                   offer_for(node, lower_extend_cache)});
 }
 
 }  // namespace strop::cuda
