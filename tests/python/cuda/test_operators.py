@@ -250,7 +250,9 @@ def chains(draw):
     for i in range(draw(st.integers(2, 5))):
         axis = draw(st.integers(0, len(shape) - 1))
         size, shape = shape[axis], list(shape)
-        kind = draw(st.sampled_from(["Pad", "Gather", "Resize", "ScatterElements", "CumSum", "TopK", "MatMul", "Transpose"]))
+        kind = draw(
+            st.sampled_from(["Pad", "Gather", "Resize", "ScatterElements", "CumSum", "TopK", "MatMul", "Transpose"])
+        )
         if kind == "Pad":
             mode = draw(st.sampled_from(["constant", "edge", "wrap"]))
             pads = [draw(st.integers(-(size // 2), 4)), draw(st.sampled_from([0, 1, 4]))]
@@ -287,4 +289,6 @@ def chains(draw):
 def test_any_chain(case, precision):
     model, shape = case
     tolerance = 1e-5 if precision == "f32" else 2e-2
-    assert_matches_reference(model, {"v0": normal(0, *shape)}, tolerance, tolerance, simplify=False, precision=precision)
+    assert_matches_reference(
+        model, {"v0": normal(0, *shape)}, tolerance, tolerance, simplify=False, precision=precision
+    )
