@@ -2,6 +2,7 @@
 #include "binding.h"
 #include "blackbox/black_box.h"
 #include "blackbox/worker_check.h"
+#include "device_options.h"
 #include "inputs.h"
 #include "io/files.h"
 #include "measure/bench.h"
@@ -42,14 +43,17 @@ class BoundWorkload {
  public:
   BoundWorkload(nb::handle model, nb::handle inputs, nb::handle shapes, nb::handle dims, uint64_t seed,
                 const char* device, const char* precision, nb::handle threads, bool simplify, nb::handle cache,
-                nb::handle recipe)
+                nb::handle recipe, bool fallback, nb::handle max_device_memory, nb::handle shape_ranges)
       : workload_{.model = to_source(model),
                   .engine = {.threads = to_threads(threads),
                              .device = device,
                              .precision = precision,
                              .simplify = simplify,
-                             .cache = cache.is_none() ? "" : to_path(cache)},
+                             .cache = cache.is_none() ? "" : to_path(cache),
+                             .fallback = fallback},
                   .inputs = {.sizes = to_sizes(shapes, dims), .seed = seed}} {
+    workload_.engine.max_device_memory = to_device_memory_limit(max_device_memory);
+    workload_.engine.shape_ranges = to_shape_ranges(shape_ranges);
     if (!recipe.is_none()) workload_.engine = with_recipe(to_path(recipe), workload_.model.read(), workload_.engine);
     add_inputs(inputs, workload_.model.read, workload_.inputs.given, workload_.files, lenders_);
   }
@@ -139,10 +143,12 @@ nb::str check_engine(nb::handle engine, nb::handle model, const char* device, co
 void bind_measure(nb::module_& module) {
   using nb::handle;
   nb::class_<BoundWorkload>(module, "Workload")
-      .def(nb::init<handle, handle, handle, handle, uint64_t, const char*, const char*, handle, bool, handle, handle>(),
+      .def(nb::init<handle, handle, handle, handle, uint64_t, const char*, const char*, handle, bool, handle, handle,
+                    bool, handle, handle>(),
            "model"_a, "inputs"_a.none(), "shapes"_a = nb::none(), "dims"_a = nb::none(), "seed"_a = 0,
            "device"_a = "cpu", "precision"_a = "f32", "threads"_a = nb::none(), "simplify"_a = true,
-           "cache"_a = nb::none(), "recipe"_a = nb::none())
+           "cache"_a = nb::none(), "recipe"_a = nb::none(), "fallback"_a = true, "max_device_memory"_a = nb::none(),
+           "shape_ranges"_a = nb::none())
       .def("run", &BoundWorkload::run)
       .def("bench", &BoundWorkload::bench)
       .def("profile", &BoundWorkload::profile, "warmup"_a, "seconds"_a, "runs"_a, "engine"_a, "baseline"_a.none(),

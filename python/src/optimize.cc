@@ -2,6 +2,7 @@
 
 #include "arrays.h"
 #include "binding.h"
+#include "device_options.h"
 #include "inputs.h"
 #include "io/onnx.h"
 #include "ops/operator.h"
@@ -45,11 +46,17 @@ class BoundCheck {
     add_inputs(inputs, read_, check_.inputs, check_.files, lenders_);
   }
 
-  nb::str verify(nb::handle candidate, const char* device, const char* precision, nb::handle name) const {
+  nb::str verify(nb::handle candidate, const char* device, const char* precision, nb::handle name, bool fallback,
+                 nb::handle max_device_memory, nb::handle shape_ranges) const {
     const EngineChoice choice = EngineChoice::parse(from_str(name));
     const bool is_alone = candidate.is_none();
     const std::function<Model()> read_candidate = is_alone ? read_ : model_reader(candidate);
-    const SessionOptions engine{.device = device, .precision = precision, .simplify = is_alone};
+    const SessionOptions engine{.device = device,
+                                .precision = precision,
+                                .simplify = is_alone,
+                                .fallback = fallback,
+                                .max_device_memory = to_device_memory_limit(max_device_memory),
+                                .shape_ranges = to_shape_ranges(shape_ranges)};
     std::string json;
     run_interruptibly([&] { json = to_json(strop::verify(read_(), read_candidate(), check_, engine, choice)); });
     return to_str(json);
@@ -137,7 +144,8 @@ void bind_optimize(nb::module_& module) {
       .def(nb::init<handle, handle, handle, handle, double, int, uint64_t, const char*, handle>(), "model"_a,
            "inputs"_a.none(), "shapes"_a.none(), "dims"_a.none(), "tolerance"_a, "runs"_a, "seed"_a, "fill"_a,
            "threads"_a.none())
-      .def("verify", &BoundCheck::verify, "candidate"_a.none(), "device"_a, "precision"_a, "engine"_a = "strop")
+      .def("verify", &BoundCheck::verify, "candidate"_a.none(), "device"_a, "precision"_a, "engine"_a = "strop",
+           "fallback"_a = true, "max_device_memory"_a = nb::none(), "shape_ranges"_a = nb::none())
       .def("optimize", &BoundCheck::optimize, "output"_a.none(), "settings"_a);
   module.def("rules", rules, "for_targets"_a = false);
   module.def("split", split_model, "model"_a, "folder"_a, "at"_a, "memory_limit"_a.none(), "target"_a.none(),

@@ -13,6 +13,7 @@
 #include "binding.h"
 #include "declarations.h"
 #include "device_arrays.h"
+#include "device_options.h"
 #include "io/external_data.h"
 #include "session/async.h"
 #include "session/recipe.h"
@@ -164,13 +165,6 @@ class BoundSession {
   std::vector<nb::str> output_names_;
 };
 
-ShapeRange to_range(const std::string& input, nb::handle bounds) {
-  std::vector<Shape> shapes;
-  if (!nb::try_cast(bounds, shapes) || shapes.size() != 3)
-    fail("the range of input '{}' must be three shapes: min, opt and max", input);
-  return {input, shapes[0], shapes[1], shapes[2]};
-}
-
 nb::object shape_of(const Port& port) {
   if (!port.declared.shape) return nb::none();
   nb::list sizes;
@@ -224,9 +218,8 @@ void bind_session(nb::module_& module) {
                                    .reference_only = reference_only,
                                    .cache = cache.is_none() ? "" : to_path(cache),
                                    .fallback = fallback,
-                                   .max_device_memory = max_device_memory};
-            for (const auto [input, bounds] : shape_ranges)
-              options.shape_ranges.push_back(to_range(from_str(input), bounds));
+                                   .max_device_memory = max_device_memory,
+                                   .shape_ranges = to_shape_ranges(shape_ranges)};
             for (const auto [node, own] : node_precisions)
               options.node_precisions.emplace_back(from_str(node), from_str(own));
             new (self) BoundSession(model, options, recipe, to_fixed_axes(shapes));

@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "binding.h"
+#include "device_options.h"
 #include "io/onnx.h"
 
 namespace strop::python {
@@ -112,8 +113,10 @@ nb::tuple quantize_model(nb::handle source, nb::handle output, const nb::dict& s
 nb::tuple tune_model(nb::handle model, nb::handle output, const nb::dict& settings) {
   const ModelSource source = to_source(model);
   TuneOptions options{.device = from_str(settings["device"]),
+                      .fallback = nb::cast<bool>(settings["fallback"]),
                       .output = path_or_empty(output),
                       .compares = nb::cast<bool>(settings["compare"])};
+  options.max_device_memory = to_device_memory_limit(settings["max_device_memory"]);
   fill(options.trial, settings, source.read());
   TuneReport report;
   run_interruptibly([&] { report = tune(source, options); });

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from strop import _core
 from strop._bench_url import bench_url
-from strop._measure import FilePath, Inputs, Options, Report, _parse
+from strop._measure import FilePath, Inputs, Options, Report, _parse, range_arguments
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -77,6 +77,9 @@ def bench(
             "shape": [f"{name}:{'x'.join(map(str, sizes))}" for name, sizes in (rest.pop("shapes", {}) or {}).items()],
             "dim": [f"{name}={size}" for name, size in (rest.pop("dims", {}) or {}).items()],
             "no-simplify": not rest.pop("simplify", True) or None,
+            "no-fallback": not rest.pop("fallback", True) or None,
+            "max-device-memory": rest.pop("max_device_memory", None),
+            "shape-range": range_arguments(rest.pop("shape_ranges", None)),
         }
         return bench_url(model, inputs, token, {**arguments, **rest})
     if model is None:

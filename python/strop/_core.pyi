@@ -121,6 +121,9 @@ class Workload:
         simplify: bool = True,
         cache: str | os.PathLike[str] | None = None,
         recipe: str | os.PathLike[str] | None = None,
+        fallback: bool = True,
+        max_device_memory: int | None = None,
+        shape_ranges: Mapping[str, Sequence[Sequence[int]]] | None = None,
     ) -> None: ...
     def run(self, tensors: list[str]) -> dict[str, Any]: ...
     def bench(self, settings: dict[str, Any]) -> tuple[str, str, str, str]: ...
@@ -168,7 +171,14 @@ class Check:
         threads: int | None,
     ) -> None: ...
     def verify(
-        self, candidate: str | os.PathLike[str] | bytes | None, device: str, precision: str, engine: str = "strop"
+        self,
+        candidate: str | os.PathLike[str] | bytes | None,
+        device: str,
+        precision: str,
+        engine: str = "strop",
+        fallback: bool = True,
+        max_device_memory: int | None = None,
+        shape_ranges: Mapping[str, Sequence[Sequence[int]]] | None = None,
     ) -> str: ...
     def optimize(self, output: str | os.PathLike[str] | None, settings: dict[str, Any]) -> tuple[str, str, bytes]: ...
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 FilePath = str | os.PathLike[str]
 Inputs = Mapping[str, Any] | FilePath | None
 Report = dict[str, Any]
+ShapeRanges = Mapping[str, Sequence[Sequence[int]]] | None
 
 PAGES = ("strop.tune", "strop.bench", "strop.profile", "strop.compare", "strop.verify")
 
@@ -31,6 +32,9 @@ class Options(TypedDict, total=False):
     simplify: bool
     cache: FilePath | None
     recipe: FilePath | None
+    fallback: bool
+    max_device_memory: int | None
+    shape_ranges: ShapeRanges
 
 
 def write_html(report: Report, path: FilePath) -> None:
@@ -38,6 +42,13 @@ def write_html(report: Report, path: FilePath) -> None:
     if report.get("format") not in PAGES:
         raise _core.Error(f"a page needs a report whose format is one of {', '.join(PAGES)}")
     _core.write_html(json.dumps(report, allow_nan=False), path)
+
+
+def range_arguments(ranges: ShapeRanges) -> list[str]:
+    """As `--shape-range` takes them."""
+    return [
+        f"{name}:{'/'.join('x'.join(map(str, shape)) for shape in shapes)}" for name, shapes in (ranges or {}).items()
+    ]
 
 
 def _parse(text: str, html: FilePath | None = None) -> Report:
@@ -58,7 +69,7 @@ def inspect(
     """A model's interface, operators, weights, and FLOPs at the given sizes. The model need not be able to run.
 
     With a target's name or file, the report's `target` says what that rejects or leaves to the host, and why.
-    With the device of a plug-in, its `placement` says the same.
+    With `cuda`, which needs no GPU, or the device of a plug-in, its `placement` says the same.
     """
     return _parse(_core.inspect(model, shapes, dims, target, device))
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from strop import _core
-from strop._measure import FilePath, Inputs, Report, _parse
+from strop._measure import FilePath, Inputs, Report, ShapeRanges, _parse
 
 Shapes = Mapping[str, Sequence[int]] | None
 Dims = Mapping[str, int] | None
@@ -111,6 +111,9 @@ def verify(
     device: str = "cpu",
     precision: str = "f32",
     threads: int | None = None,
+    fallback: bool = True,
+    max_device_memory: int | None = None,
+    shape_ranges: ShapeRanges = None,
     html: FilePath | None = None,
 ) -> Report:
     """Compares two models, or one as Strop runs it against the same with every rewrite off.
@@ -119,4 +122,4 @@ def verify(
     `engine` runs the candidate, and `divergence` names the node at which a difference or a NaN starts.
     """
     check = _core.Check(original, inputs, shapes, dims, tolerance, runs, seed, fill, threads)
-    return _parse(check.verify(candidate, device, precision, engine), html)
+    return _parse(check.verify(candidate, device, precision, engine, fallback, max_device_memory, shape_ranges), html)

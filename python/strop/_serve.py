@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING
 
 from strop._core import Error
 from strop._installation import prefix
-from strop._measure import FilePath
+from strop._measure import FilePath, ShapeRanges, range_arguments
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -111,14 +111,19 @@ def serve(
     port: int = 0,
     grpc_port: int | None = None,
     token: str | None = None,
+    fallback: bool = True,
+    shape_ranges: ShapeRanges = None,
     **options: FilePath | float | Sequence[FilePath] | None,
 ) -> Server:
     """Starts a server for a model or a repository in a process of its own, and returns once it is ready.
 
     Port 0 picks a free one. `options` are those of `strop serve`, such as `max_batch=8`, `recipe=path`,
     `model_control=True` or `plugin=[path]`. A time is a number of seconds, and a size one of megabytes.
+    `fallback`, `max_device_memory`, which is in bytes, and `shape_ranges` are as for a `Session`.
     """
-    arguments = []
+    arguments = [f"--shape-range={text}" for text in range_arguments(shape_ranges)]
+    if not fallback:
+        arguments.append("--no-fallback")
     for name, given in {"host": host, "port": port, "grpc_port": grpc_port, **options}.items():
         option = "--" + name.replace("_", "-")
         unit = "s" if name.endswith(("_wait", "_timeout")) and not isinstance(given, str) else ""

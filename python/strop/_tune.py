@@ -145,6 +145,8 @@ def tune(
     data: Data = None,
     *,
     device: str = "cpu",
+    fallback: bool = True,
+    max_device_memory: int | None = None,
     compare: bool = True,
     html: FilePath | None = None,
     **trial: Unpack[Trial],
@@ -153,8 +155,14 @@ def tune(
 
     It writes the files `model_path`, `recipe_path` and `page_path` of the report. `data` is as for `quantize`.
     """
+    own = {
+        "device": device,
+        "fallback": bool(fallback),
+        "max_device_memory": max_device_memory,
+        "compare": bool(compare),
+    }
     with _settings(data, trial) as settings:
-        encoded, text = _core.tune(model, output, settings | {"device": device, "compare": bool(compare)})
+        encoded, text = _core.tune(model, output, settings | own)
     report = _checked(encoded, text)
     if html is not None:
         report["page_path"] = os.fspath(html)

@@ -90,7 +90,9 @@ class BenchCommand : public Command {
     const SessionOptions& given = workload_.engine;
     const SessionOptions usual;
     if (given.device != usual.device || given.precision != usual.precision || given.threads != usual.threads ||
-        given.cache != usual.cache || given.simplify != usual.simplify || !options_.engine.is_in_process()) {
+        given.cache != usual.cache || given.simplify != usual.simplify || given.fallback != usual.fallback ||
+        given.max_device_memory != usual.max_device_memory || !given.shape_ranges.empty() ||
+        !options_.engine.is_in_process()) {
       fail("{}", kServersOwn);
     }
     if (!open_endpoint_) hand_over_to_server_program(own_arguments());

@@ -8,6 +8,7 @@
 #include "io/files.h"
 #include "report/html.h"
 #include "session/recipe.h"
+#include "split/split.h"
 
 namespace strop::cli {
 namespace {
@@ -23,6 +24,21 @@ Setter into_list(std::vector<double>& target) {
       start = end + 1;
     }
   };
+}
+
+ShapeRange parse_shape_range(const std::string& text) {
+  const size_t colon = text.rfind(':');
+  if (colon != std::string::npos && colon > 0 && std::count(text.begin() + colon, text.end(), '/') == 2) {
+    const size_t first = text.find('/', colon), second = text.rfind('/');
+    const auto shape_between = [&](size_t mark, size_t end) {
+      SizeOptions sizes;
+      sizes.add_shape(std::string_view(text).substr(mark + 1, end - mark - 1));
+      return sizes.shapes.begin()->second;
+    };
+    return {text.substr(0, colon), shape_between(colon, first), shape_between(first, second),
+            shape_between(second, text.size())};
+  }
+  fail("'{}' is not a range of shapes: write it as in ids:1x1/8x128/32x512", text);
 }
 
 }  // namespace
@@ -45,11 +61,24 @@ void add_size_options(Command& command, SizeOptions& sizes) {
 }
 
 void add_engine_options(Command& command, SessionOptions& options) {
-  command.option("--device", "DEVICE", "Where to run [cpu]", into(options.device));
-  command.suggest({"cpu"});
+  command.option("--device", "DEVICE", "Where to run: cpu, cuda or cuda:N [cpu]", into(options.device));
+  command.suggest({"cpu", "cuda"});
   command.option("--precision", "TYPE", "What to compute in [f32]", into(options.precision));
-  command.suggest({"f32", "i16", "bf16"});
+  command.suggest({"f32", "i16", "tf32", "f16", "bf16"});
   command.option("--threads", "N", "Threads to use [every available core]", into(options.threads, 1));
+}
+
+void add_device_limits(Command& command, bool& fallback, size_t& max_device_memory) {
+  command.flag("--no-fallback", "Fail if the device would leave any work to the CPU", fallback, false);
+  command.option("--max-device-memory", "SIZE", "The most that a session may hold on a GPU, such as 2GB [no limit]",
+                 [&max_device_memory](const std::string& text) { max_device_memory = parse_bytes(text); });
+}
+
+void add_device_options(Command& command, SessionOptions& options) {
+  add_device_limits(command, options.fallback, options.max_device_memory);
+  command.repeated("--shape-range", "NAME:RANGE",
+                   "Shapes to prepare a GPU for: MIN/OPT/MAX, such as ids:1x1/8x128/32x512",
+                   [&options](const std::string& text) { options.shape_ranges.push_back(parse_shape_range(text)); });
 }
 
 void add_input_options(Command& command, InputFiles& files) {
@@ -84,7 +113,8 @@ void add_run_options(Command& command, Workload& workload) {
                    if (workload.model.read) workload.engine = with_recipe(path, workload.model.read(), workload.engine);
                  });
   add_engine_options(command, workload.engine);
-  command.option("--cache", "DIR", "Keep packed weights in this folder, for a faster start next time",
+  add_device_options(command, workload.engine);
+  command.option("--cache", "DIR", "Keep packed weights and GPU kernels in this folder, for a faster start next time",
                  into(workload.engine.cache));
   command.flag("--no-simplify", "Run the graph as it was written", workload.engine.simplify, false);
   add_size_options(command, workload.inputs.sizes);

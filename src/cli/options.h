@@ -21,6 +21,10 @@ std::vector<std::string> engine_names();
 void add_size_options(Command& command, SizeOptions& sizes);
 /// `--device`, `--precision` and `--threads`.
 void add_engine_options(Command& command, SessionOptions& options);
+/// `--no-fallback` and `--max-device-memory`.
+void add_device_limits(Command& command, bool& fallback, size_t& max_device_memory);
+/// Those two, and `--shape-range`.
+void add_device_options(Command& command, SessionOptions& options);
 /// `--input`, and how images are read.
 void add_input_options(Command& command, InputFiles& files);
 void add_image_options(Command& command, ImageOptions& image);

@@ -51,6 +51,7 @@ class ServeCommand : public Command {
     option("--port", "N", "The port for HTTP and metrics; 0 picks a free one [8000]", into(options_.port));
     option("--grpc-port", "N", "The port for gRPC; 0 picks a free one [no gRPC]", into(options_.grpc_port));
     add_engine_options(*this, options_.engine);
+    add_device_options(*this, options_.engine);
     option("--recipe", "FILE", "Run with the precisions that strop tune chose", into(options_.recipe));
     option("--max-batch", "N", "The most rows to merge into one run; 1 merges nothing [16]",
            into(options_.max_batch, 1));

@@ -18,8 +18,9 @@ class TuneCommand : public Command {
     add_model_argument(*this, model_);
     option("-o,--output", "FILE", "The model to write, with its recipe and page beside it [NAME.tuned.onnx]",
            into(options_.output));
-    option("--device", "DEVICE", "Where to run [cpu]", into(options_.device));
-    suggest({"cpu"});
+    option("--device", "DEVICE", "Where to run: cpu, cuda or cuda:N [cpu]", into(options_.device));
+    suggest({"cpu", "cuda"});
+    add_device_limits(*this, options_.fallback, options_.max_device_memory);
     add_trial_options(*this, options_.trial);
     flag("--no-compare", "Do not time the other engines that are installed", options_.compares, false);
   }

@@ -17,6 +17,7 @@ class VerifyCommand : public Command {
     add_size_options(*this, options_.sizes);
     add_check_options(*this, options_);
     add_engine_options(*this, engine_);
+    add_device_options(*this, engine_);
     option("--engine", "ENGINE", "What runs B: NAME[:PROVIDER][=FILE][ via COMMAND] [strop]",
            [this](const std::string& text) { choice_ = EngineChoice::parse(text); });
     suggest(engine_names());

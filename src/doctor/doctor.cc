@@ -149,17 +149,20 @@ Component find_server(const std::filesystem::path& programs) {
 
 }  // namespace
 
-bool DoctorReport::passed() const { return std::ranges::none_of(precisions, &PrecisionTrial::is_wrong); }
+bool DoctorReport::passed() const {
+  return !cuda.is_wrong && std::ranges::none_of(precisions, &PrecisionTrial::is_wrong);
+}
 
 DoctorReport doctor(const std::string& programs) {
   DoctorReport report{.machine = this_machine(),
                       .instruction_set = cpu_instruction_set(),
                       .precisions = try_precisions(),
-                      .python = python_for_workers()};
+                      .python = python_for_workers(),
+                      .cuda = survey_cuda()};
   // A group without a limit may state a huge one.
   const std::optional<double> limit = read_cgroup_limits().memory_bytes;
   if (limit && *limit < static_cast<double>(report.machine.memory_bytes)) report.container_memory_bytes = limit;
-  report.components = {find_server(programs), {"cuda", false, "this build has no CUDA back end"}};
+  report.components = {find_server(programs)};
   for (Component& package : find_packages(report.python)) report.components.push_back(std::move(package));
   return report;
 }

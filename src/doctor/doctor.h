@@ -34,6 +34,15 @@ struct Component {
   std::string remedy;
 };
 
+/// What the CUDA back end finds.
+struct CudaSurvey {
+  /// The driver, each GPU, and the libraries.
+  std::vector<Component> parts;
+  /// Whether some GPU ran a kernel and got the right answer, and whether some GPU got a wrong one.
+  bool works = false;
+  bool is_wrong = false;
+};
+
 struct DoctorReport {
   Machine machine;
   std::optional<double> container_memory_bytes;
@@ -42,10 +51,13 @@ struct DoctorReport {
   /// The interpreter in which the other engines were looked for.
   std::string python;
   std::vector<Component> components;
+  CudaSurvey cuda;
 
-  /// Whether every precision that runs here gave the right answer.
+  /// Whether every precision and every GPU that runs here gave the right answer.
   bool passed() const;
 };
+
+CudaSurvey survey_cuda();
 
 /// Finds out what this machine can run. `programs` is the folder of the `strop` program.
 DoctorReport doctor(const std::string& programs);

@@ -45,14 +45,19 @@ std::string describe_precisions(const std::vector<PrecisionTrial>& trials) {
   return table.str();
 }
 
-std::string describe_components(const std::vector<Component>& components) {
+std::string describe_components(const std::vector<Component>& components, const char* yes, const char* no) {
   Table table("<<<");
   for (const Component& component : components) {
     const char* separator = component.detail.empty() || component.remedy.empty() ? "" : ": ";
-    table.add_row(
-        {component.name, component.found ? "found" : "missing", component.detail + separator + component.remedy});
+    table.add_row({component.name, component.found ? yes : no, component.detail + separator + component.remedy});
   }
   return table.str();
+}
+
+std::string describe_cuda(const CudaSurvey& cuda) {
+  return fmt::format(
+      "CUDA: {}\n{}  Strop does not use the CUDA runtime library. Its own kernels do without cuBLASLt and cuDNN.\n",
+      cuda.works ? "it works" : "it cannot run here", describe_components(cuda.parts, "ok", "no"));
 }
 
 Json precision_json(const PrecisionTrial& trial) {
@@ -72,10 +77,11 @@ Json component_json(const Component& component) {
 }  // namespace
 
 std::string to_text(const DoctorReport& report) {
-  return fmt::format("{}\nA small network on one thread, against the reference kernels\n{}\nOptional parts\n{}\n{}\n",
-                     describe_machine(report), describe_precisions(report.precisions),
-                     describe_components(report.components),
-                     report.passed() ? "Strop works on this machine." : "Strop gives wrong answers on this machine.");
+  return fmt::format(
+      "{}\nA small network on one thread, against the reference kernels\n{}\n{}\nOptional parts\n{}\n{}\n",
+      describe_machine(report), describe_precisions(report.precisions), describe_cuda(report.cuda),
+      describe_components(report.components, "found", "missing"),
+      report.passed() ? "Strop works on this machine." : "Strop gives wrong answers on this machine.");
 }
 
 std::string to_json(const DoctorReport& report) {
@@ -85,6 +91,7 @@ std::string to_json(const DoctorReport& report) {
                {"container_memory_bytes", or_null(report.container_memory_bytes)},
                {"instruction_set", report.instruction_set},
                {"precisions", array_of(report.precisions, precision_json)},
+               {"cuda", {{"works", report.cuda.works}, {"parts", array_of(report.cuda.parts, component_json)}}},
                {"python", report.python},
                {"components", array_of(report.components, component_json)}});
   return dump(json);

@@ -113,8 +113,13 @@ Frame encode(const Request& request) {
                  {"simplify", request.options.simplify},
                  {"node_precisions", request.options.node_precisions},
                  {"cache", request.options.cache},
+                 {"fallback", request.options.fallback},
+                 {"max_device_memory", request.options.max_device_memory},
+                 {"shape_ranges", Json::array()},
                  {"output_names", request.output_names},
                  {"inputs", packer.pack(request.inputs)}});
+    for (const auto& [input, min, opt, max] : request.options.shape_ranges)
+      json["shape_ranges"].push_back({{"input", input}, {"min", min}, {"opt", opt}, {"max", max}});
     if (request.model) json["model"] = packer.pack(request.model);
     if (!request.model) json["path"] = request.path;
   } else if (request.kind == "list") {
@@ -139,6 +144,12 @@ Request decode_request(const Frame& frame) {
     request.options = {json.at("threads"), json.at("device"), json.at("precision"), json.at("simplify")};
     json.at("node_precisions").get_to(request.options.node_precisions);
     request.options.cache = json.at("cache");
+    request.options.fallback = json.value("fallback", true);
+    request.options.max_device_memory = json.value("max_device_memory", size_t{0});
+    for (const Json& range : json.value("shape_ranges", Json::array())) {
+      request.options.shape_ranges.push_back({range.at("input"), range.at("min").get<Shape>(),
+                                              range.at("opt").get<Shape>(), range.at("max").get<Shape>()});
+    }
     request.inputs = unpack_all(json.at("inputs"), frame.payload);
     if (json.contains("model")) request.model = unpack(json.at("model"), frame.payload);
     if (!request.model) request.path = json.at("path");

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "io/files.h"
+#include "runtime/quiet_repeats.h"
 
 namespace strop {
 namespace {
@@ -179,6 +180,7 @@ Losses BenchReport::losses() const {
 
 BenchReport bench(const Workload& workload, const BenchOptions& options) {
   check_options(options);
+  const QuietRepeats quiet;
   const Subject subject{options.engine, workload, make_feed(workload), options.endpoint};
   for (const Sweep& sweep : options.sweeps) check_sweep(subject, sweep);
   GpuMonitor gpu(workload.engine.device);

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "measure/bench.h"
+#include "measure/device_memory.h"
 
 namespace strop {
 namespace {
@@ -92,6 +93,7 @@ std::string summary_text(const BenchReport& report) {
                              format_seconds(footprint.first_result_seconds), format_seconds(footprint.load_seconds))});
   table.add_row({"Memory", fmt::format("{} static, {} dynamic, {} peak RAM", bytes(footprint.static_bytes),
                                        bytes(footprint.dynamic_bytes), bytes(footprint.peak_resident_bytes))});
+  if (footprint.device_memory) table.add_row({"GPU memory", to_text(*footprint.device_memory)});
   if (report.gpu) table.add_row({"GPU", gpu_text(*report.gpu)});
   table.add_row({"Machine", fmt::format("{}, {} of {} CPUs, {}, {}", machine.cpu, machine.available_cores,
                                         machine.logical_cpus, bytes(machine.memory_bytes), machine.system)});

@@ -1,4 +1,5 @@
 #include "measure/evidence.h"
+#include "measure/device_memory.h"
 
 #include <algorithm>
 #include <map>
@@ -39,6 +40,8 @@ void count_memory(const Subject& subject, Footprint& footprint) {
     results.clear();
     outputs -= std::min(outputs, allocated_bytes());
   }
+  footprint.device_memory = memory_on_gpu(*session);
+  if (footprint.device_memory) arena = 0;  // It is not the host's.
   size_t held = allocated_bytes();
   session.reset();
   held -= std::min(held, allocated_bytes());

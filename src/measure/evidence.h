@@ -34,6 +34,8 @@ struct Footprint {
   /// What a loaded model holds whatever its inputs, and what a run needs on top.
   size_t static_bytes = 0;
   size_t dynamic_bytes = 0;
+  /// After one run, where Strop's own session is on a GPU.
+  std::optional<DeviceMemoryUse> device_memory;
 };
 
 Footprint measure_footprint(const Subject& subject, int processes);

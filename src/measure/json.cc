@@ -56,6 +56,10 @@ Json output_json(const NamedTensor& output) {
 
 }  // namespace
 
+Json device_memory_json(const DeviceMemoryUse& use) {
+  return {{"weight_bytes", use.weights}, {"arena_bytes", use.arenas}, {"peak_bytes", use.peak}};
+}
+
 Json header(std::string_view command, const Setup& setup) {
   Json json = report_header(command);
   json.update({{"model", setup.model},
@@ -282,6 +286,7 @@ std::string to_json(const BenchReport& report) {
                {"dynamic_bytes", footprint.dynamic_bytes},
                {"peak_resident_bytes", footprint.peak_resident_bytes},
                {"peak_resident_range", interval_json(footprint.peak_resident_range)},
+               {"device_memory", or_null(footprint.device_memory, device_memory_json)},
                {"calibration", or_null(report.calibration, calibration_json)},
                {"operators", array_of(report.breakdown.operators, time_json)},
                {"nodes", array_of(report.breakdown.nodes, time_json)},

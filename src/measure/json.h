@@ -20,6 +20,8 @@ Json or_null(const std::optional<T>& value, Convert convert = {}) {
   return value ? Json(convert(*value)) : Json();
 }
 
+Json device_memory_json(const DeviceMemoryUse& use);
+
 /// The fields that the report of a measurement starts with.
 Json header(std::string_view command, const Setup& setup);
 

@@ -142,6 +142,7 @@ struct ProfileReport {
   /// The first runs, span by span.
   std::vector<TimelineRun> timeline;
   MemoryProfile memory;
+  std::optional<DeviceMemoryUse> device_memory;
   std::optional<Roofline> roofline;
   std::vector<Finding> findings;
   std::vector<std::string> notes;

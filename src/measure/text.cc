@@ -90,7 +90,8 @@ std::string to_text(const Setup& setup) {
   Table table("<<");
   table.add_row({"Model", setup.model});
   if (!setup.device.empty()) {
-    table.add_row({"Engine", fmt::format("{} ({}), {}, {}", setup.device, setup.instruction_set, setup.precision,
+    const std::string kernels = setup.device.starts_with("cuda") ? "" : fmt::format(" ({})", setup.instruction_set);
+    table.add_row({"Engine", fmt::format("{}{}, {}, {}", setup.device, kernels, setup.precision,
                                          plural(setup.threads, "thread"))});
   }
   for (size_t i = 0; i < std::min(setup.inputs.size(), kInputsShown); ++i) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "runtime/quiet_repeats.h"
 
 namespace strop {
 namespace {
@@ -44,7 +45,7 @@ void announce_fallback(std::span<const Placement> placements, const Backend& bac
   if (tally.groups.size() > kMostReasons)
     text += fmt::format("\n  'strop inspect --device {}' lists the rest", backend.name());
   if (!allowed) fail("fallback is off, but {}", text);
-  log(LogLevel::kWarning, "{}", text);
+  if (!QuietRepeats::is_repeat(text)) log(LogLevel::kWarning, "{}", text);
 }
 
 std::unique_ptr<Program> compile_region(const Region& region, Backend*& backend, std::span<Backend* const> backends,

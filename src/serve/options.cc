@@ -6,7 +6,9 @@
 
 namespace strop {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SessionOptions, threads, device, precision)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShapeRange, input, min, opt, max)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SessionOptions, threads, device, precision, fallback, max_device_memory,
+                                   shape_ranges)
 
 namespace serve {
 
@@ -33,6 +35,8 @@ void validate(const ServerOptions& options) {
   if (options.tls_certificate.empty() != options.tls_key.empty()) fail("--tls-cert and --tls-key go together");
   if (!options.recipe.empty() && std::filesystem::is_directory(options.path))
     fail("--recipe is for a single model: in a repository, put each recipe beside its model as model.recipe.json");
+  if (!options.engine.shape_ranges.empty() && std::filesystem::is_directory(options.path))
+    fail("--shape-range is for a single model, since it names that model's inputs");
   const Limits& limits = options.limits;
   if (limits.body_bytes > limits.bytes_in_flight) fail("--max-body must not exceed --max-in-flight");
   for (const double seconds : {options.max_wait_seconds, limits.queue_seconds, limits.transfer_seconds,

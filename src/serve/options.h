@@ -40,8 +40,8 @@ struct ServerOptions {
   int port = 8000;
   /// Negative: no gRPC.
   int grpc_port = -1;
-  /// Its `threads` is the number of cores for all models together. Only that, the device and the precision are used.
-  /// These two are a recipe's, or else the defaults, while they are empty.
+  /// Its `threads` is the number of cores for all models together. The device and the precision are a recipe's, or
+  /// else the defaults, while they are empty. Of the rest, only the options for a GPU are used, for each model.
   SessionOptions engine = {.device = "", .precision = ""};
   std::string recipe;
   /// Paths of shared libraries.

@@ -17,7 +17,10 @@ constexpr int kDefaultMaxBatch = 16;
 constexpr size_t kMostForEmpty = 1 << 20;
 
 SessionOptions engine_options(const ModelFile& file, const SessionOptions& chosen, const Model& model) {
-  SessionOptions options = {.threads = chosen.threads > 0 ? chosen.threads : available_cores()};
+  SessionOptions options = {.threads = chosen.threads > 0 ? chosen.threads : available_cores(),
+                            .fallback = chosen.fallback,
+                            .max_device_memory = chosen.max_device_memory,
+                            .shape_ranges = chosen.shape_ranges};
   if (!file.recipe.empty()) options = with_recipe(file.recipe, model, options);
   if (!chosen.device.empty()) options.device = chosen.device;
   if (!chosen.precision.empty()) options.precision = chosen.precision;

@@ -57,7 +57,8 @@ SessionOptions with_recipe(const std::string& path, const Model& model, SessionO
   kFormat.read(path, [&](const Json& json) {
     if (json.at("fingerprint") != fingerprint(model))
       fail("it was made for another model. Load the one that was written with it");
-    if (const std::string tuned_for = json.at("instruction_set"); tuned_for != cpu_instruction_set())
+    if (const std::string tuned_for = json.at("instruction_set");
+        tuned_for != cpu_instruction_set() && json.at("device") == "cpu")
       log(LogLevel::kWarning, "the recipe was tuned for {} and this processor has {}: tune again for the best speed",
           tuned_for, cpu_instruction_set());
     json.at("device").get_to(options.device);

@@ -151,6 +151,7 @@ struct Compiled {
     std::vector<Placement> placements = partition(*model.graph, backends, options.fallback);
     if (device) announce_fallback(placements, *device, options.fallback);
     ExecutorOptions running{.fallback = options.fallback};
+    if (pool()) running.upload = [own = pool()](const Tensor& tensor) { return cuda::copy_to_device(own, tensor); };
     executor.emplace(*model.graph, std::move(placements), backends, running);
     detach_from_file(*model.graph, options.threads);
     if (options.shape_ranges.empty()) return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "backends/cuda/backend.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/text.h"
@@ -13,6 +14,7 @@
 #include "quantize/report.h"
 #include "quantize/search.h"
 #include "rewrite/opset.h"
+#include "runtime/quiet_repeats.h"
 #include "session/recipe.h"
 #include "tune/explorer.h"
 #include "verify/report.h"
@@ -39,7 +41,11 @@ class Tuner {
         options_(options),
         trial_(options.trial),
         effort_(trial_.progress, trial_.time_limit),
-        engine_{.threads = trial_.threads, .device = options.device},
+        engine_{.threads = trial_.threads,
+                .device = options.device,
+                .fallback = options.fallback,
+                .max_device_memory = options.max_device_memory},
+        is_on_gpu_(cuda::ordinal_of(options.device).has_value()),
         model_(source.read()),
         samples_(trial_.open(model_)),
         reference_(model_.clone(), {.threads = trial_.threads, .device = options.device, .simplify = false}) {}
@@ -105,7 +111,9 @@ class Tuner {
     for (const LeftOut& fault : result.left_out)
       report_.notes.push_back(
           fmt::format("The rule {} changed the answers at {}, and was left out.", fault.rule, fault.node));
-    tries_int8_ = !samples_.are_generated;
+    tries_int8_ = !samples_.are_generated && !is_on_gpu_;
+    if (is_on_gpu_ && !samples_.are_generated)
+      report_.notes.push_back("INT8 is not tried, since a GPU computes quantised layers in floats.");
     if (tries_int8_ && model_.opset() < kPerChannelOpset) {
       try {
         Model raised = model_.clone();
@@ -124,7 +132,7 @@ class Tuner {
     if (trial_.threads != 0) return;
     effort_.report("choosing the number of threads");
     engine_.threads = available_cores();
-    while (engine_.threads > 1) {
+    while (engine_.threads > 1 && !is_on_gpu_) {
       SessionOptions fewer = engine_;
       fewer.threads = engine_.threads / 2;
       const Session first(model_.clone(), engine_), second(model_.clone(), fewer);
@@ -222,6 +230,7 @@ class Tuner {
   const Trial& trial_;
   Effort effort_;
   SessionOptions engine_;
+  bool is_on_gpu_;
   Model model_;
   Samples samples_;
   Session reference_;
@@ -235,6 +244,9 @@ class Tuner {
 
 }  // namespace
 
-TuneReport tune(const ModelSource& source, const TuneOptions& options) { return Tuner(source, options).run(); }
+TuneReport tune(const ModelSource& source, const TuneOptions& options) {
+  const QuietRepeats quiet;
+  return Tuner(source, options).run();
+}
 
 }  // namespace strop

@@ -13,6 +13,9 @@ namespace strop {
 struct TuneOptions {
   Trial trial = {.time_limit = 100};
   std::string device = "cpu";
+  /// As in `SessionOptions`, for each session that is tried.
+  bool fallback = true;
+  size_t max_device_memory = 0;
   /// The ONNX file to write. The default is `NAME.tuned.onnx`, in the current folder.
   std::string output;
   /// Also times the original model in the other engines that are installed.

@@ -82,7 +82,7 @@ def test_every_option_is_offered_and_every_offered_value_is_accepted(command):
         ("strop run ", "files", []),
         ("strop run --threads 2 --no-simplify ", "files", []),
         ("strop run 'my model.onnx' --prec", "words", ["--precision"]),
-        ("strop run my\\ model.onnx --precision  ", "words", ["f32", "i16", "bf16"]),
+        ("strop run my\\ model.onnx --precision  ", "words", ["f32", "i16", "tf32", "f16", "bf16"]),
         ("strop run m --precision=b", "words", ["bf16"]),
         ("strop run m --threads ", "words", []),
         ("strop run m --input x=", "files", []),

@@ -32,7 +32,6 @@ def test_it_finds_what_is_installed(monkeypatch):
     components = by_name(strop.doctor()["components"])
     assert components["onnxruntime"]["detail"] == onnxruntime.__version__
     assert components["server"]["found"] == (strop.prefix() / "bin/strop-serve").exists()
-    assert (components["cuda"]["found"], components["cuda"]["remedy"]) == (False, None)
 
 
 def test_it_names_what_to_install(tmp_path, monkeypatch):

@@ -46,6 +46,7 @@ class Diagnosis {
 
   std::vector<Finding> findings() && {
     fallbacks();
+    transfers();
     copies();
     if (report_.roofline) {
       small_batch(*report_.roofline);
@@ -93,6 +94,17 @@ class Diagnosis {
           "Fix the input shapes with 'strop optimize --shape', which folds shape arithmetic away, and replace "
           "the operators that remain.");
     }
+  }
+
+  void transfers() {
+    const Group group =
+        claim([](const NodeProfile& node) { return node.kernel == "to the device" || node.kernel == "to the host"; });
+    if (group.usage.share < kWasteShare) return;
+    add("transfers", group,
+        fmt::format("Copies between the host and the GPU take {} of the time, for {} a run.",
+                    percent(group.usage.share), format_bytes(group.usage.cost.bytes)),
+        "Keep inputs and outputs on the GPU. 'strop inspect --device cuda' lists each copy, and any fallback that "
+        "causes one.");
   }
 
   void copies() {
@@ -151,15 +163,19 @@ class Diagnosis {
         "Make these tensors smaller, so that they stay in cache: a smaller batch, or an input cut into tiles.");
   }
 
-  /// All that can be said without FLOPs.
+  /// All that can be said without a roofline.
   void hot_operator() {
     if (report_.operators.empty()) return;
     const std::string& op = report_.operators.front().op;
     const Group group = claim([&](const NodeProfile& node) { return node.op == op; });
     if (group.usage.share < kLargeShare) return;
     add("hot-operator", group, fmt::format("{} takes {} of the time.", op, percent(group.usage.share)),
-        "Profile the model on Strop's CPU engine, which counts FLOPs and bytes, to see how near the machine's limits "
-        "these nodes are.");
+        report_.setup.device.starts_with("cuda") ? "Try a larger batch, which fills more of the GPU. 'strop tune "
+                                                   "--device cuda' finds which precisions are faster "
+                                                   "and accurate enough."
+                                                 : "Profile the model on Strop's CPU engine, which counts FLOPs and "
+                                                   "bytes, to see how near the machine's limits "
+                                                   "these nodes are.");
   }
 
   void between_kernels() {

@@ -163,6 +163,9 @@ ProfileReport read_report(const Json& json) {
   if (const Json& overhead = json.at("overhead"); !overhead.is_null()) report.overhead = overhead.get<double>();
   if (const Json& memory = json.at("memory"); !memory.is_null())
     report.memory = read_memory(memory, report.nodes.size());
+  if (const Json use = json.value("device_memory", Json()); !use.is_null())
+    report.device_memory = {
+        .weights = use.at("weight_bytes"), .arenas = use.at("arena_bytes"), .peak = use.at("peak_bytes")};
   if (const Json& roof = json.at("roofline"); !roof.is_null()) {
     report.roofline = {roof.at("flops_per_second"), roof.at("bytes_per_second"), roof.at("cache_bytes_per_second")};
   }
@@ -218,6 +221,7 @@ std::string to_json(const ProfileReport& report) {
   json["nodes"] = nodes_json(report.nodes, roofline);
   json["device_kernels"] = nodes_json(report.device_kernels, {});
   json["memory"] = report.memory.steps.empty() ? Json() : memory_json(report.memory);
+  json["device_memory"] = or_null(report.device_memory, device_memory_json);
   json["difference"] = report.difference ? difference_json(*report.difference) : Json();
   return dump(json);
 }

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/version.h"
+#include "measure/device_memory.h"
 #include "measure/profile/parts.h"
 
 namespace strop {
@@ -61,6 +62,7 @@ class Profiler {
       std::ranges::sort(ratios_);
       report_.overhead = (ratios_[(ratios_.size() - 1) / 2] + ratios_[ratios_.size() / 2]) / 2 - 1;
     }
+    report_.device_memory = memory_on_gpu(loaded_.session);
     follow_buffers();
     add_totals(report_);
     return std::move(report_);

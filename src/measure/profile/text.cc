@@ -1,6 +1,7 @@
 // A profile as text for a terminal.
 
 #include "base/text.h"
+#include "measure/device_memory.h"
 
 #include <fmt/format.h>
 
@@ -75,6 +76,7 @@ std::string summary_text(const ProfileReport& report) {
         {"Buffers", fmt::format("{} at the peak, in {}; the arena has {}", bytes_text(memory.peak().live_bytes),
                                 report.nodes[memory.peak().node].name, bytes_text(memory.arena_bytes()))});
   }
+  if (report.device_memory) table.add_row({"GPU memory", to_text(*report.device_memory)});
   for (const std::string& note : report.notes) table.add_row({"Note", note});
   return table.str("");
 }

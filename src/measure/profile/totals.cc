@@ -9,7 +9,7 @@
 namespace strop {
 namespace {
 
-constexpr std::string_view kCopyKernels[] = {"copy", "transpose", "pack", "convert"};
+constexpr std::string_view kCopyKernels[] = {"copy", "transpose", "pack", "convert", "on the device"};
 // In other engines' profiles, and among Strop's reference kernels, only the operator tells.
 constexpr std::string_view kCopyOperators[] = {"Transpose", "Concat",       "Reorder",       "ReorderInput",
                                                "Convert",   "MemcpyToHost", "ReorderOutput", "MemcpyFromHost"};

@@ -100,7 +100,7 @@ function benchPage(report) {
         `with P99 under ${seconds(server.p99_bound_seconds)}`),
       !endpoint && tile("First result", seconds(report.first_result_seconds), `${seconds(report.load_seconds)} of it to load`),
       !endpoint && tile("Peak memory", bytes(report.peak_resident_bytes), `${bytes(report.static_bytes)} static, ${bytes(report.dynamic_bytes)} dynamic`),
-      report.gpu?.peak_bytes != null && tile("GPU memory", bytes(report.gpu.peak_bytes))),
+      deviceMemoryTile(report.device_memory) || (report.gpu?.peak_bytes != null && tile("GPU memory", bytes(report.gpu.peak_bytes)))),
     notes("Warnings", report.warnings.map((warning) => warning.message)),
     distributionCard(report),
     report.sweeps.map(sweepCards),

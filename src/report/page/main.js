@@ -28,6 +28,10 @@ function setupCard({ model, inputs, assumed, seed, machine, gpu }) {
   ]));
 }
 
+function deviceMemoryTile(use) {
+  return use != null && tile("GPU memory", bytes(use.peak_bytes), `${bytes(use.weight_bytes)} of weights, ${bytes(use.arena_bytes)} of arenas`);
+}
+
 function draw(report) {
   const command = report.format.replace("strop.", "");
   const name = report.model?.split("/").pop() ?? "Verification";

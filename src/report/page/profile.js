@@ -103,6 +103,7 @@ function profilePage(report) {
       roofline && tile("Arithmetic", flopRate(flops / report.run_seconds), `the peak is ${flopRate(roofline.flops_per_second)}`),
       roofline && tile("Memory bandwidth", byteRate(roofline.bytes_per_second), `${byteRate(roofline.cache_bytes_per_second)} from cache`),
       memory && tile("Buffers at the peak", bytes(memory.peak_bytes), `the arena has ${bytes(memory.arena_bytes)}`),
+      deviceMemoryTile(report.device_memory),
       report.overhead != null && tile("Profiling adds", change(1 + report.overhead))),
     differenceCards(report),
     findingsCard(report.findings),
