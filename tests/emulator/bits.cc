@@ -53,6 +53,15 @@ Handler dot_of_bytes() {
   });
 }
 
+/// `dp2a.lo`: the two halves of one word times the two low bytes of another.
+template <typename A, typename B>
+Handler dot_of_halves() {
+  return over<uint32_t, uint32_t, uint32_t>([](uint32_t a, uint32_t b, uint32_t sum) {
+    for (int i = 0; i < 2; ++i) sum += static_cast<A>(a >> 16 * i) * static_cast<B>(b >> 8 * i);
+    return sum;
+  });
+}
+
 template <typename T>
 Handler sized_handler(const Instruction& i) {
   using U = std::make_unsigned_t<T>;
@@ -104,6 +113,12 @@ bool decode_bits(Instruction& instruction) {
   if (instruction.name == "dp4a" && instruction.types[0] == instruction.types[1]) {
     const bool has_signs = instruction.types[0] == Type::kS32;
     instruction.run = has_signs ? dot_of_bytes<int8_t, int8_t>() : dot_of_bytes<uint8_t, uint8_t>();
+    return true;
+  }
+  if (instruction.name == "dp2a" && instruction.has("lo")) {
+    const Handler handlers[2][2] = {{dot_of_halves<uint16_t, uint8_t>(), dot_of_halves<uint16_t, int8_t>()},
+                                    {dot_of_halves<int16_t, uint8_t>(), dot_of_halves<int16_t, int8_t>()}};
+    instruction.run = handlers[instruction.types[0] == Type::kS32][instruction.types[1] == Type::kS32];
     return true;
   }
   return instruction.types.size() == 1 && (instruction.run = handler_for(instruction)) != nullptr;
