@@ -235,12 +235,18 @@ Launch Code::finish(const Geometry& geometry, int blocks_per_multiprocessor) && 
   constexpr int64_t kLargestNarrow = int64_t{1} << 30;
   std::string source = fmt::format("#define WIDE_INDICES {:d}\n#include \"prelude.cuh\"\n{}\nstruct Op {{\n",
                                    reach_ > kLargestNarrow, includes_);
+  constexpr size_t kLargestPrefetched = 128 << 10;
+  std::string prefetches;
   for (size_t i = 0; i < accesses_.size(); ++i) {
-    source += fmt::format("  {}{}* p{};\n", accesses_[i].writes ? "" : "const ",
-                          type_name(buffers_[accesses_[i].buffer].dtype), i);
+    const Buffer& buffer = buffers_[accesses_[i].buffer];
+    source += fmt::format("  {}{}* p{};\n", accesses_[i].writes ? "" : "const ", type_name(buffer.dtype), i);
+    if (buffer.constant && buffer.constant->is_shared && buffer.bytes() <= kLargestPrefetched)
+      prefetches += fmt::format("  prefetch_whole(op.p{}, {});\n", i, buffer.bytes());
   }
+  if (!prefetches.empty())
+    prefetches = fmt::format("INLINE void prefetch_weights(const Op& op) {{\n{}}}\n\n", prefetches);
   const std::string occupancy = blocks_per_multiprocessor > 0 ? fmt::format(", {}", blocks_per_multiprocessor) : "";
-  source += fmt::format("  SIZES\n{}}};\n\nKERNEL({}{})\n", members_, geometry.threads, occupancy);
+  source += fmt::format("  SIZES\n{}}};\n\n{}KERNEL({}{})\n", members_, prefetches, geometry.threads, occupancy);
   return {std::move(source), std::move(accesses_), geometry};
 }
 

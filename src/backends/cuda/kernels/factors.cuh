@@ -24,5 +24,5 @@ struct Extent {
 INLINE Idx pieces_of(Idx count, int size) { return quotient(count + (size - 1), size); }
 
 INLINE void prefetch(const Chunk& chunk) {
-  if (chunk.exists) asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(chunk.address)));
+  if (chunk.exists) prefetch(chunk.address);
 }

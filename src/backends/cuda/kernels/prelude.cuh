@@ -33,11 +33,28 @@ INLINE void take_turn() {
 #endif
 }
 
+/// Asks for memory to be brought into the L2 cache.
+INLINE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
+INLINE void prefetch_whole(const void* buffer, u32 bytes) {
+  constexpr u32 kLineBytes = 128;
+#pragma unroll 1
+  for (u32 first = threadIdx.x * kLineBytes; first < bytes; first += blockDim.x * kLineBytes)
+    prefetch(static_cast<const u8*>(buffer) + first);
+}
+
+/// A kernel overloads this for its small weights, such as a bias. They then arrive while the kernel before is running.
+template <typename Op>
+INLINE void prefetch_weights(const Op&) {}
+
 // A template that has work which depends on no other kernel empties this, and takes its turn itself.
 #define BEFORE_RUN take_turn()
 
 #define KERNEL(...)                                                               \
   extern "C" __global__ void __launch_bounds__(__VA_ARGS__) kernel(const Op op) { \
+    if (blockIdx.x == 0) prefetch_weights(op);                                    \
     BEFORE_RUN;                                                                   \
     op.run();                                                                     \
   }
