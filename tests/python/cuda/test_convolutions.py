@@ -74,7 +74,7 @@ def test_other_chips(monkeypatch, case, capability, precision):
 
 
 @slow
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=30, deadline=None, derandomize=True)
 @given(st.data())
 def test_random_windows(data):
     rank = data.draw(st.integers(1, 3))

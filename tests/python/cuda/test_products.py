@@ -158,3 +158,22 @@ def test_sibling_products_are_one_kernel(rows):
     )
     feed = {"x": whole_numbers(0, *map(int, rows.split(",")), 16)}
     assert kernels_of_a_run(assert_matches_reference(model, feed, 0, 0), feed) == 2
+
+
+@slow
+@pytest.mark.parametrize(("reader", "kernels"), [("Softmax", 4), ("Relu", 3)])
+def test_siblings_stay_apart_if_their_readers_would_be_fused(reader, kernels):
+    model = parse(
+        f"""g (float[6, 16] x) => (y, z, w) {{
+            a = Gemm<transB = 1>(x, wa, ba) b = Gemm(x, wb) c = MatMul(x, wc)
+            y = {reader}(a) z = {reader}(b) w = {reader}(c) }}""",
+        constants={"wa": normal(1, 8, 16), "ba": normal(2, 8), "wb": normal(3, 16, 8), "wc": normal(4, 16, 4)},
+    )
+    feed = {"x": normal(0, 6, 16)}
+    assert kernels_of_a_run(assert_matches_reference(model, feed), feed) == kernels
+
+
+@slow
+def test_integers_wrap():
+    a, b = (np.random.default_rng(seed).integers(-(2**31), 2**31, (5, 5), np.int32) for seed in range(2))
+    assert_matches_reference(*one_node("MatMul", [a, b]))

@@ -183,7 +183,7 @@ double cycles_of(const Tiling& tiling, const Contraction& c, const Chip& chip) {
   const int64_t resident =
       std::min<int64_t>(tiling.blocks_per_multiprocessor(), chip.shared_bytes / tiling.shared_bytes());
   const double waiting = 2 * kLatency + 60 * real(tiling.stages_per_part);
-  const double gathering = tiling.is_shared ? 3 * kLatency + real(tiling.parts + blocks) * area * 4 / 64 : 0;
+  const double gathering = tiling.is_shared ? 3 * kLatency + real(tiling.parts + 4 * blocks) * area * 4 / 64 : 0;
   return real(blocks) * work + real(ceil_div(blocks, resident)) * waiting + gathering;
 }
 
@@ -215,12 +215,14 @@ std::vector<Option> contraction_options(Planner& p, const Contraction& contracti
     };
     estimates.push_back({cycles_of(tiling, *c, p.chip()), {name, write}});
   };
+  // More tiles than this fill the chip by themselves.
+  const int64_t most_shared = std::min<int64_t>(kCounters, 4 * p.chip().multiprocessors);
   for (const Tile& tile : kTiles) {
     const std::optional<Tiling> tiling = fitted(tile, *c, p.chip());
     if (!tiling) continue;
     add(*tiling);
     // The last block would take too long over the parts of a larger tile.
-    if (tiling->count <= kCounters && tile.sums_per_thread() <= 64) add(shared_out(*tiling, *c, p.chip()));
+    if (tiling->count <= most_shared && tile.sums_per_thread() <= 64) add(shared_out(*tiling, *c, p.chip()));
   }
   std::vector<Option> options = ranked(std::move(estimates));
   if (std::min(c->rows, c->columns) <= 4) {
