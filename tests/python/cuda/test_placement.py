@@ -229,3 +229,56 @@ def test_a_fallback_that_only_a_run_finds_is_not_silent(capfd):
     assert capfd.readouterr().err.count("Identity node 'y' must run on the CPU, since 'x' is nothing") == 1
     with pytest.raises(strop.Error, match="fallback is off, but Identity node 'y' must run on the CPU"):
         gpu.on_gpu(model, simplify=False).run({})
+
+
+@counts_copies
+def test_an_input_on_the_gpu_is_fetched_for_its_elements_and_not_for_its_shape():
+    on_gpu = gpu.on_gpu(model_of("g (float[n] x) => (y) { y = Neg(x) }")).run({"x": X}, outputs_on_device=True)["y"]
+    for nodes, fetched, expected in [
+        ("y = Shape(x)", 0, np.int64([X.size])),
+        ("y = placement.Twice(x)", BYTES, -2 * X),
+    ]:
+        session = load(model_of(f"g (float[n] x) => (y) {{ {nodes} }}"), device="cuda", simplify=False)
+        before = gpu.emulator_count("bytes to host")
+        assert_same(session.run({"x": on_gpu}, outputs_on_device=False)["y"], expected)
+        assert gpu.emulator_count("bytes to host") - before == fetched
+
+
+STEPS = [
+    "{y} = Neg({a})",
+    "{y} = Sub({a}, {b})",
+    "{y} = placement.Twice({a})",
+    "{y}s = Shape({a}) {y}f = Cast<to=1>({y}s) {y} = Div({b}, {y}f)",
+    "{y}s = Shape({a}) {y} = Reshape({b}, {y}s)",
+    "{y}s = Add(k, one) {y}p = Slice({a}, k, {y}s) {y} = Add({b}, {y}p)",
+    "{y}m = ArgMax({a}) {y}s = Add({y}m, one) {y}p = Slice({a}, {y}m, {y}s) {y} = Sub({b}, {y}p)",
+]
+CONTROL_STEPS = [
+    "{y}n = NonZero({a}) {y}s = Size({y}n) {y}f = Cast<to=1>({y}s) {y} = Add({b}, {y}f)",
+    """{y}c = Less(k, one) {y} = If({y}c) <then_branch = t () => ({y}t) {{ {y}t = Neg({a}) }},
+        else_branch = e () => ({y}e) {{ {y}e = placement.Twice({b}) }}>""",
+    """{y} = Loop(k, yes, {a}) <body = l (int64 {y}i, bool {y}g, {y}h) => ({y}m, {y}n) {{
+        {y}m = Identity({y}g) {y}t = placement.Twice({b}) {y}n = Sub({y}h, {y}t) }}>""",
+]
+
+
+@counts_copies
+@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 80))])
+def test_random_graphs_give_the_right_answers_and_copy_what_is_listed(seed):
+    random = np.random.default_rng(seed)
+    has_control = seed % 2 == 1
+    names, nodes = ["x"], []
+    for i in range(8):
+        step = random.choice(STEPS + CONTROL_STEPS * has_control)
+        nodes.append(step.format(y=f"v{i}", a=random.choice(names), b=names[-1]))
+        names.append(f"v{i}")
+    model = model_of(
+        f"g (float[{random.choice(['n', '100'])}] x, int64[1] k) => (v3, v7) {{ {' '.join(nodes)} }}",
+        one=np.int64([1]),
+        yes=np.True_,
+    )
+    feed = {"x": X[:100], "k": random.integers(0, 3, 1)}
+    crossed = crossings(model, feed)
+    copies = placement_of(model, shapes={"x": [100]})["copies"]
+    if not has_control and all(copy["bytes"] is not None for copy in copies):
+        assert crossed == tuple(sum(copy["bytes"] for copy in copies if copy["to"] == to) for to in ("cuda", "cpu"))
