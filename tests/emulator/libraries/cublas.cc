@@ -249,7 +249,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t descriptor,
         if (p.has(CUBLASLT_EPILOGUE_BIAS))
           sum +=
               Elements{reach(reinterpret_cast<uint64_t>(p.bias()), p.d.rows * size_of(p.d.type)), p.d.type}.load(row);
-        if (p.has(CUBLASLT_EPILOGUE_RELU)) sum = std::max(sum, 0.0F);
+        if (p.has(CUBLASLT_EPILOGUE_RELU))
+          sum = conduct == Conduct::kLosesNan ? std::fmax(sum, 0.0F) : std::max(sum, 0.0F);
         result.store(p.d.offset(batch, row, column), conduct == Conduct::kWrong && i == 0 ? std::abs(sum) + 8 : sum);
       }
     }

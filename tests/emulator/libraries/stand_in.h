@@ -19,7 +19,7 @@ inline const LibraryHooks& hooks() {
 }
 
 /// `EMULATOR_CUBLAS` and `EMULATOR_CUDNN`. A library that is wrong or failing is also the fastest.
-enum class Conduct { kSuggestsNothing, kFastest, kSlowest, kWrong, kFailing };
+enum class Conduct { kSuggestsNothing, kFastest, kSlowest, kWrong, kFailing, kLosesNan };
 
 inline Conduct conduct_of(const char* library) { return static_cast<Conduct>(hooks().setting(library, 0)); }
 

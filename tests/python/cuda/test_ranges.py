@@ -22,11 +22,11 @@ def loads():
 
 def test_every_shape_of_small_ranges_is_ready():
     session, cpu = on_gpu(parse(JOIN), shape_ranges=JOIN_RANGES), load(parse(JOIN))
-    before = loads(), session.device_memory.arenas
+    before = loads(), session.device_memory["arenas"]
     for batch in (1, 2, 3):
         for length in range(1, 21):
             assert_same(session.run(join_feed(batch, length)), cpu.run(join_feed(batch, length)), 0, 0)
-    assert (loads(), session.device_memory.arenas) == before
+    assert (loads(), session.device_memory["arenas"]) == before
 
 
 def test_a_shape_outside_the_ranges_runs_too():
@@ -46,12 +46,12 @@ def test_a_shape_outside_the_ranges_runs_too():
 @pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-5), ("f16", 3e-3)])
 def test_networks_are_ready_for_shapes_drawn_from_large_ranges(model, bounds, precision, tolerance):
     session, cpu = on_gpu(model, precision=precision, shape_ranges={"x": bounds}), load(model)
-    before = loads(), session.device_memory.weights
+    before = loads(), session.device_memory["weights"]
     random = np.random.default_rng(0)
     for _ in range(12):
         feed = {"x": normal(0, *random.integers(bounds[0], bounds[2], endpoint=True))}
         assert relative_error(session.run(feed)["y"], cpu.run(feed)["y"]) < tolerance
-    assert (loads(), session.device_memory.weights) == before
+    assert (loads(), session.device_memory["weights"]) == before
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from support import assert_same, load, parse
 pytestmark = pytest.mark.skipif(gpu.IS_REAL, reason="these steer the emulator's stand-ins")
 
 FOLDER = gpu.EMULATOR.parent
-CONDUCTS = ["silent", "fastest", "slowest", "wrong", "failing"]
+CONDUCTS = ["silent", "fastest", "slowest", "wrong", "failing", "loses NaN"]
 PRODUCTS = "cuBLASLt products"
 CONVOLUTIONS = "cuDNN convolutions"
 
@@ -161,6 +161,15 @@ def test_a_bad_candidate_is_dropped_by_name(conduct, example, library, how, mess
         results = session.run(feed)
     assert_same(results, load(model, reference_only=True).run(feed))
     assert count_in_run(PRODUCTS, session, feed) + count_in_run(CONVOLUTIONS, session, feed) == 0
+
+
+def test_a_library_whose_relu_loses_nan_does_not_apply_it(conduct, log):
+    conduct(cublas="loses NaN")
+    model, feed = layer()
+    feed["x"].flat[0] = np.nan
+    assert_matches_reference(model, feed)
+    text = log()
+    assert (kernels_in(text), "warning" in text) == (["cuBLASLt 0 + chain"], False)
 
 
 def test_without_the_memory_to_tune_the_first_candidate_runs_and_is_not_remembered(conduct, log, monkeypatch):

@@ -57,7 +57,9 @@ Formula normalised(Planner& p, const Sweep& sweep, const Moments& moments, float
     const Scalar inverse = inverse_deviation(code, moments.variance(code, element), epsilon);
     return standardised(code, element.x, moments.mean(code, element), inverse, operands, element.at);
   };
-  return for_each_element(p, sweep, p.fact(p.output()).dtype, result);
+  Formula formula = for_each_element(p, sweep, p.fact(p.output()).dtype, result);
+  formula.narrow = true;  // Whatever the input's range, this is of order one.
+  return formula;
 }
 
 /// Few models ask for one, so each has a kernel of its own.

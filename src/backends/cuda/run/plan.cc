@@ -85,13 +85,13 @@ class CudaPlan : public Plan {
         instance.graph = device_.gpu.capture([&](void* captured) { enqueue(instance, captured, {}); });
       check(driver().cuGraphLaunch(instance.graph.get(), stream.get()), "launch a graph");
     }
-    raise_faults(instance, stream);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const auto& [shape, buffer, known] = schedule_.outputs[i];
       outputs[i] = buffer ? copy_to_tensor(device_.pool, schedule_.buffers[*buffer].dtype, shape,
                                            address(*buffer, instance), stream)
                           : known;
     }
+    raise_faults(instance, stream);
   }
 
  private:

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <limits>
 
+#include "backends/cuda/vendor/request.h"
 #include "base/cancel.h"
 
 namespace strop::cuda {
@@ -168,6 +170,21 @@ void Trial::check_entrant(Entrant& entrant, const Entrant* reference) {
   }
 }
 
+bool Trial::keeps_nan(const Entrant& entrant, const Request& request) {
+  if (schedule_.buffers[request.x.buffer].kind != Kind::kTemporary) return false;
+  constexpr unsigned char kNanBytes = 0xff;
+  check(driver().cuMemsetD8Async(address_of(places_.at(request.x.buffer)), kNanBytes,
+                                 schedule_.buffers[request.x.buffer].bytes(), stream_.get()),
+        "fill memory");
+  seconds_of(capture(entrant, 1));
+  const size_t size = size_of(request.y.dtype);
+  const DevicePointer first = address_of(places_.at(request.y.buffer)) + request.y.offset * size;
+  check(driver().cuMemcpyDtoHAsync(figures_->memory.get(), first, size, stream_.get()), "copy a result to the host");
+  reset(request.x.buffer);
+  wait_for_stream(stream_);
+  return std::isnan(Tensor::borrow(request.y.dtype, {}, figures_->memory.get(), nullptr).to_double());
+}
+
 void Trial::check_results() {
   const Entrant* reference = nullptr;
   for (Entrant& entrant : entrants_) {
@@ -176,6 +193,10 @@ void Trial::check_results() {
     try {
       check_entrant(entrant, reference);
       if (reference == nullptr) reference = &entrant;
+      // Neither library says what its ReLU makes of NaN. A zero would hide a fault upstream.
+      const std::optional<LibraryCall>& call = entrant.candidate->call;
+      entrant.is_unsuitable = call && call->request->relu && !keeps_nan(entrant, *call->request);
+      if (entrant.is_unsuitable) entrant.failure = "its ReLU loses NaN";
     } catch (const OutOfMemory&) {
       throw;
     } catch (const Error& error) {

@@ -15,6 +15,8 @@ struct Entrant {
   /// Its weights on the GPU.
   std::vector<Handle> constants;
   double seconds = 0;
+  /// Whether the failure is no fault of anything, and so needs no warning.
+  bool is_unsuitable = false;
 };
 
 /// Where one step's candidates run, on seeded data in buffers of their own. Anything here may throw `OutOfMemory`.
@@ -42,6 +44,7 @@ class Trial {
   int64_t run_tool(size_t tool, int64_t count, std::initializer_list<DevicePointer> parameters);
   bool agrees(uint32_t buffer);
   void check_entrant(Entrant& entrant, const Entrant* reference);
+  bool keeps_nan(const Entrant& entrant, const Request& request);
   Handle capture(const Entrant& entrant, int repeats);
   double seconds_of(const Handle& graph);
 

@@ -207,6 +207,8 @@ class Tuner {
     for (const Entrant& entrant : contest.entrants) {
       if (entrant.failure.empty()) {
         times += fmt::format("; {} {}", entrant.candidate->name, format_seconds(entrant.seconds));
+      } else if (entrant.is_unsuitable) {
+        times += fmt::format("; {} is left out, since {}", entrant.candidate->name, entrant.failure);
       } else {
         warn_of_drop(*contest.steps[0], *entrant.candidate, entrant.failure);
       }
