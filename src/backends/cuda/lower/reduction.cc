@@ -116,6 +116,23 @@ Formula hardmax(Planner& p, Sweep sweep) {
   });
 }
 
+/// The weights of 1 are counted apart, since a sum with them would lose a log-probability near zero.
+Formula log_softmax(Planner& p, Sweep sweep) {
+  const DType dtype = sweep.x->dtype;
+  const auto lesser_weight = [=](Code& code, const Element& element) {
+    const Scalar gap = below_peak(code, element);
+    return code.let(dtype, fmt::format("{} == 0 ? 0 : {}", gap.text, weight(code, element).text));
+  };
+  const auto is_peak = [=](Code& code, const Element& element) {
+    return code.let(dtype, below_peak(code, element).text + " == 0");
+  };
+  sweep.folds = {largest_of(dtype), sum_of(dtype, lesser_weight), sum_of(dtype, is_peak)};
+  return for_each_element(p, sweep, dtype, [=](Code& code, const Element& element) {
+    const Scalar rest = code.let(dtype, fmt::format("{} + ({} - 1)", element.totals[1].text, element.totals[2].text));
+    return apply(code, BinaryFn::kSub, below_peak(code, element), apply(code, UnaryFn::kLog1p, rest));
+  });
+}
+
 void lower_softmax(Planner& p, const Softmax& op) {
   // Scores may have had a mask added, which needs the range of f32.
   if (const Expr scores = p.held(p.input(0)); scores->anchor) p.stored(p.input(0), scores->dtype);
@@ -125,11 +142,9 @@ void lower_softmax(Planner& p, const Softmax& op) {
                     axes_between(first, op.through_last_axis ? x->shape.size() : first + 1),
                     {largest_of(x->dtype), sum_of(x->dtype, weight)}};
   if (op.kind == Softmax::Kind::kHardmax) return p.define(p.output(), hardmax(p, sweep));
-  const auto normalised = [&op](Code& code, const Element& element) {
-    const Scalar& sum = element.totals[1];
-    if (op.kind == Softmax::Kind::kLog)
-      return apply(code, BinaryFn::kSub, below_peak(code, element), apply(code, UnaryFn::kLog, sum));
-    return apply(code, BinaryFn::kMul, weight(code, element), apply(code, UnaryFn::kReciprocal, sum));
+  if (op.kind == Softmax::Kind::kLog) return p.define(p.output(), log_softmax(p, sweep));
+  const auto normalised = [](Code& code, const Element& element) {
+    return apply(code, BinaryFn::kMul, weight(code, element), apply(code, UnaryFn::kReciprocal, element.totals[1]));
   };
   p.define(p.output(), for_each_element(p, sweep, x->dtype, normalised));
 }
