@@ -122,16 +122,24 @@ std::string identity_of(const Model& model, const SessionOptions& options) {
 }
 
 struct Compiled {
-  Compiled(Model source, const SessionOptions& options) : model(std::move(source)) {
+  /// `sibling` is another form of the same model.
+  Compiled(Model source, const SessionOptions& options, const Compiled* sibling = nullptr) : model(std::move(source)) {
     const auto precision_of = precisions_by_origin(model, options);
     if (const std::optional<int> ordinal = cuda::ordinal_of(options.device)) {
       // What falls back runs in f32.
       cpu = cpu::make_backend({.threads = options.threads});
       if (!options.reference_only) {
-        auto gpu = std::make_unique<cuda::CudaBackend>(cuda::BackendOptions{
-            *ordinal, options.threads, options.precision, precision_of, options.cache, options.max_device_memory});
-        gpu->device()->name_of_origin = [this](uint32_t origin) { return model.source_nodes.at(origin).name; };
-        device = std::move(gpu);
+        device =
+            std::make_unique<cuda::CudaBackend>(cuda::BackendOptions{*ordinal,
+                                                                     options.threads,
+                                                                     options.precision,
+                                                                     precision_of,
+                                                                     options.cache,
+                                                                     options.max_device_memory,
+                                                                     {},
+                                                                     sibling != nullptr ? sibling->gpu() : nullptr});
+        if (sibling == nullptr)
+          gpu()->name_of_origin = [this](uint32_t origin) { return model.source_nodes.at(origin).name; };
       }
     } else {
       cpu = cpu::make_backend({.threads = options.threads,
@@ -161,11 +169,12 @@ struct Compiled {
           "part of the model is not prepared ahead: its shapes depend on data, or the optimal ones do not fit it");
   }
 
-  /// Null where it has nothing on a GPU.
-  std::shared_ptr<cuda::Pool> pool() const {
+  /// Both are null where it has nothing on a GPU.
+  std::shared_ptr<cuda::Device> gpu() const {
     const auto* backend = dynamic_cast<const cuda::CudaBackend*>(device.get());
-    return backend != nullptr ? backend->device()->pool : nullptr;
+    return backend != nullptr ? backend->device() : nullptr;
   }
+  std::shared_ptr<cuda::Pool> pool() const { return device && gpu() ? gpu()->pool : nullptr; }
 
   Model model;
   std::unique_ptr<Backend> cpu;
@@ -181,7 +190,7 @@ struct Session::State {
   const Compiled& general() {
     if (!unfrozen) return *usual;
     const std::lock_guard lock(mutex.get());
-    if (!overridable) overridable = std::make_unique<Compiled>(unfrozen->clone(), options);
+    if (!overridable) overridable = std::make_unique<Compiled>(unfrozen->clone(), options, &*usual);
     return *overridable;
   }
 
@@ -218,18 +227,9 @@ const std::vector<SourceNode>& Session::source_nodes() const { return state_->us
 int Session::threads() const { return state_->options.threads; }
 
 DeviceMemoryUse Session::device_memory() const {
-  DeviceMemoryUse use;
-  const auto add = [&](const std::shared_ptr<cuda::Pool>& pool) {
-    if (!pool) return;
-    use.weights += pool->held(cuda::Pool::Use::kWeights);
-    use.arenas += pool->held(cuda::Pool::Use::kArena);
-    use.held += pool->held();
-    use.peak += pool->peak();
-  };
-  add(state_->usual->pool());
-  const std::lock_guard lock(state_->mutex.get());
-  if (state_->overridable) add(state_->overridable->pool());
-  return use;
+  const std::shared_ptr<cuda::Pool> pool = state_->usual->pool();
+  if (!pool) return {};
+  return {pool->held(cuda::Pool::Use::kWeights), pool->held(cuda::Pool::Use::kArena), pool->held(), pool->peak()};
 }
 
 std::vector<Tensor> Session::run(std::span<const Tensor> given, Trace* trace) const { return run(given, {}, trace); }

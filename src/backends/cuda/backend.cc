@@ -35,9 +35,9 @@ std::optional<int> ordinal_of(std::string_view device) {
 
 CudaBackend::CudaBackend(const BackendOptions& options)
     : options_(options),
-      device_(options.imagined
-                  ? nullptr
-                  : std::make_unique<Device>(options.ordinal, options.memory_limit, options.cache, options.threads)),
+      device_(options.imagined || options.shared
+                  ? options.shared
+                  : std::make_shared<Device>(options.ordinal, options.memory_limit, options.cache, options.threads)),
       chip_(device_ ? device_->gpu.chip : *options.imagined) {
   precision_named(options.precision, chip_);
 }

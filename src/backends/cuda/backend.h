@@ -23,6 +23,8 @@ struct BackendOptions {
   size_t memory_limit = 0;
   /// Plans for this chip, and opens no GPU. Its programs can give schedules, but no plans.
   std::optional<Chip> imagined;
+  /// That of another back end, whose memory and limit this one then shares.
+  std::shared_ptr<Device> shared;
 };
 
 /// The ordinal in `cuda` or `cuda:N`. Absent for another device's name. Fails on a malformed one.
@@ -42,11 +44,11 @@ class CudaBackend : public Backend {
   std::unique_ptr<Program> compile(const Region& region) override;
 
   /// Null where the chip is imagined.
-  Device* device() const { return device_.get(); }
+  const std::shared_ptr<Device>& device() const { return device_; }
 
  private:
   BackendOptions options_;
-  std::unique_ptr<Device> device_;
+  std::shared_ptr<Device> device_;
   Chip chip_;
   /// Regions that read one constant share it.
   std::unordered_map<const Value*, std::shared_ptr<const Constant>> constants_;

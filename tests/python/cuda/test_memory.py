@@ -148,6 +148,15 @@ def test_a_repeated_run_is_one_launch_of_a_graph(capability, overlapping):
     assert in_new_process(COUNT_LAUNCHES, EMULATOR_CAPABILITY=capability) == f"1 0 0 2 {overlapping}\n"
 
 
+def test_overriding_a_default_stays_within_the_same_limit():
+    weights = np.ones(250_000, np.float32)
+    model = parse("g (float[1] x, float[250000] w) => (y) { a = Mul(x, w) y = ReduceSum(a) }", constants={"w": weights})
+    session, feed = on_gpu(model, max_device_memory=1_500_000), {"x": np.float32([2])}
+    assert session.run(feed)["y"] == 500_000
+    with pytest.raises(strop.Error, match=r"its limit is 1\.50 MB"):
+        session.run(feed | {"w": weights})
+
+
 def test_a_forked_child_gets_the_diagnosis_and_ends_cleanly():
     code = f"""
         import os, sys
