@@ -103,6 +103,8 @@ Handler handler_for(const Instruction& i) {
     return i.has("commit_group") ? commit_copies
                                  : (i.has("wait_group") || i.has("wait_all") ? wait_for_copies : start_copy);
   }
+  if (name == "griddepcontrol" && i.has("wait"))
+    return [](Warp& warp, const Instruction&, uint32_t mask) { warp.in_turn |= mask; };
   // Kernels and blocks run one after another here.
   if (name == "membar" || name == "fence" || name == "griddepcontrol" || name == "prefetch")
     return [](Warp&, const Instruction&, uint32_t) {};

@@ -51,16 +51,17 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void**) {
   return call(__func__, [&] {
     const auto* op = static_cast<const std::byte*>(parameters[0]);
+    const bool overlaps = config->numAttrs > 0;
     const Launch launch{{config->gridDimX, config->gridDimY, config->gridDimZ},
                         {config->blockDimX, config->blockDimY, config->blockDimZ},
                         config->sharedMemBytes,
-                        {op, op + function->module->parameter_bytes}};
+                        {op, op + function->module->parameter_bytes},
+                        overlaps};
     const uint64_t blocks = uint64_t{config->gridDimX} * config->gridDimY * config->gridDimZ;
     const unsigned threads = config->blockDimX * config->blockDimY * config->blockDimZ;
     require(blocks > 0 && config->gridDimX <= INT32_MAX && config->gridDimY <= 65535 && config->gridDimZ <= 65535);
     require(threads > 0 && std::cmp_less_equal(threads, function->module->most_threads));
     require(launch.dynamic_shared_bytes <= function->most_dynamic_bytes && launch.parameters.size() <= 4096);
-    const bool overlaps = config->numAttrs > 0;
     if (overlaps) {
       require(config->attrs[0].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
               config->attrs[0].value.programmaticStreamSerializationAllowed == 1);

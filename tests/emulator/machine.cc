@@ -70,11 +70,12 @@ void step(Warp& warp, uint64_t& executed) {
 }
 
 void start(Warp& warp, const std::array<unsigned, 3>& block) {
-  const auto& [blocks, threads, shared_bytes, parameters] = warp.launch;
+  const auto& [blocks, threads, shared_bytes, parameters, overlaps] = warp.launch;
   const unsigned first = warp.index * kLanes;
   const unsigned count = std::min<unsigned>(threads[0] * threads[1] * threads[2] - first, kLanes);
   warp.alive = ~0U >> (kLanes - count);
   warp.at_barrier = warp.waiting = 0;
+  warp.in_turn = overlaps ? 0 : ~0U;
   warp.next.fill(warp.module.entry);
   warp.copy_groups.fill(0);
   for (int axis = 0; axis < 3; ++axis) {
@@ -125,8 +126,13 @@ std::byte* Warp::reach(Space space, const Operand& operand, int lane, size_t byt
   };
   switch (space) {
     case Space::kGeneric:
-    case Space::kGlobal:
-      return global.at(address, bytes);
+    case Space::kGlobal: {
+      GlobalMemory::Range& range = global.holding(address, bytes);
+      range.is_written |= writes;
+      if (range.is_written && (in_turn >> lane & 1) == 0)
+        throw Fault("it races with the kernel before for {:#x}", address);
+      return range.data + (address - range.start);
+    }
     case Space::kShared:
       return is_atomic ? shared.unchecked(address, bytes) : shared.at(address, bytes, index, writes);
     case Space::kLocal:

@@ -15,6 +15,8 @@ struct Launch {
   std::array<unsigned, 3> threads;
   size_t dynamic_shared_bytes;
   std::vector<std::byte> parameters;
+  /// Whether it may start before the kernel before it has ended.
+  bool overlaps;
 };
 
 /// Runs a kernel to its end, and returns how many instructions its warps took.
@@ -49,6 +51,8 @@ struct Warp {
   /// The lanes that have not ended, those at the block's barrier, and those that wait for the rest of the warp.
   uint32_t alive, at_barrier, waiting;
   std::array<int, kLanes> next;
+  /// The lanes that have waited for the kernel before, which may be running until then.
+  uint32_t in_turn;
 };
 
 template <typename T>

@@ -23,7 +23,7 @@ void GlobalMemory::free(uint64_t address) {
   if (found == ranges_.end()) throw Fault("{:#x} is freed, but is not an allocation", address);
   std::free(found->second.data);
   ranges_.erase(found);
-  last_ = {};
+  last_ = nullptr;
 }
 
 const GlobalMemory::Range* GlobalMemory::find(uint64_t address) const {
@@ -33,11 +33,11 @@ const GlobalMemory::Range* GlobalMemory::find(uint64_t address) const {
   return address - range.start < range.bytes ? &range : nullptr;
 }
 
-void GlobalMemory::look_up(uint64_t address, size_t bytes) {
+GlobalMemory::Range& GlobalMemory::look_up(uint64_t address, size_t bytes) {
   const Range* range = find(address);
   if (range == nullptr || address + bytes > range->start + range->bytes)
     throw Fault("{} bytes at {:#x} are outside every allocation", bytes, address);
-  last_ = *range;
+  return *(last_ = &ranges_.at(range->start));
 }
 
 void SharedMemory::start_block(size_t bytes) {

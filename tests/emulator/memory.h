@@ -15,6 +15,8 @@ class GlobalMemory {
     size_t bytes = 0;
     std::byte* data = nullptr;
     bool is_pinned = false;
+    /// Whether any kernel has written to it, as none does to weights.
+    bool is_written = false;
   };
 
   /// Every bit of new memory is set, which is NaN in any float type.
@@ -24,15 +26,20 @@ class GlobalMemory {
   const Range* find(uint64_t address) const;
   /// Throws `Fault` unless one allocation holds all the bytes.
   std::byte* at(uint64_t address, size_t bytes) {
-    if (address - last_.start >= last_.bytes || bytes > last_.bytes - (address - last_.start)) look_up(address, bytes);
-    return last_.data + (address - last_.start);
+    const Range& range = holding(address, bytes);
+    return range.data + (address - range.start);
+  }
+  Range& holding(uint64_t address, size_t bytes) {
+    const bool is_same =
+        last_ != nullptr && address - last_->start < last_->bytes && bytes <= last_->bytes - (address - last_->start);
+    return is_same ? *last_ : look_up(address, bytes);
   }
 
  private:
-  void look_up(uint64_t address, size_t bytes);
+  Range& look_up(uint64_t address, size_t bytes);
 
   std::map<uint64_t, Range> ranges_;
-  Range last_;
+  Range* last_ = nullptr;
   uint64_t next_ = uint64_t{1} << 60;
 };
 
