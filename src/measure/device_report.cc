@@ -147,7 +147,7 @@ DeviceReport place_on_device(const ModelSource& source, const SizeOptions& sizes
   Model model = source.read();
   const Inputs inputs = make_inputs(model, {.sizes = sizes});
   if (options.simplify && keeps_weights_as_inputs(*model.graph)) make_defaults_constant(*model.graph);
-  prepare_for_engine(model, options.simplify);
+  prepare_for_engine(model, options.simplify, cuda::rules_to_skip(options.device));
   if (device && options.simplify) device->prepare(*model.graph);
 
   Remainder cpu;

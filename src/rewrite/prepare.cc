@@ -24,15 +24,15 @@ void forget_size_names(Graph& graph) {
 
 }  // namespace
 
-void prepare_for_engine(Model& model, bool simplify) {
+void prepare_for_engine(Model& model, bool simplify, std::vector<std::string> skipped_rules) {
   forget_size_names(*model.graph);
   inline_functions(model, Consumer::kEngine);
   infer(*model.graph);
   require_supported(*model.graph);
   expand_composites(*model.graph);
   if (!simplify) return;
-  const SimplifyReport report =
-      strop::simplify(model, {.consumer = Consumer::kEngine, .growth_budget = kEngineGrowthBudget});
+  const SimplifyReport report = strop::simplify(
+      model, {.consumer = Consumer::kEngine, .skip = std::move(skipped_rules), .growth_budget = kEngineGrowthBudget});
   for (const auto& [rule, count] : report.applications) log(LogLevel::kInfo, "{} applied {} times", rule, count);
   expand_composites(*model.graph);  // Folding may have settled what a formula was waiting for.
 }

@@ -9,6 +9,6 @@ namespace strop {
 ///
 /// With `simplify`, the rewrite rules run too, and may use operators that the model's opset lacks and those of the
 /// `strop` domain. The result is for running, never for writing.
-void prepare_for_engine(Model& model, bool simplify);
+void prepare_for_engine(Model& model, bool simplify, std::vector<std::string> skipped_rules = {});
 
 }  // namespace strop

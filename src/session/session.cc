@@ -149,7 +149,7 @@ struct Compiled {
                                .identity = options.cache.empty() ? "" : identity_of(model, options)});
       if (!options.reference_only) device = open_plugin_backend(options.device, options.threads, options.precision);
     }
-    prepare_for_engine(model, options.simplify);
+    prepare_for_engine(model, options.simplify, cuda::rules_to_skip(options.device));
     if (device && options.simplify) device->prepare(*model.graph);
     model.functions.clear();
     model.graph->collect();

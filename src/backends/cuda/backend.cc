@@ -33,6 +33,11 @@ std::optional<int> ordinal_of(std::string_view device) {
   return ordinal;
 }
 
+std::vector<std::string> rules_to_skip(std::string_view device) {
+  if (!ordinal_of(device)) return {};
+  return {"multiply-codes"};  // Only floats have tiled kernels.
+}
+
 CudaBackend::CudaBackend(const BackendOptions& options)
     : options_(options),
       device_(options.imagined || options.shared

@@ -30,6 +30,9 @@ struct BackendOptions {
 /// The ordinal in `cuda` or `cuda:N`. Absent for another device's name. Fails on a malformed one.
 std::optional<int> ordinal_of(std::string_view device);
 
+/// The rewrite rules that would slow a model down on `device`, if that is a GPU.
+std::vector<std::string> rules_to_skip(std::string_view device);
+
 class CudaBackend : public Backend {
  public:
   /// Throws `Unavailable`.

@@ -292,3 +292,17 @@ def test_any_chain(case, precision):
     assert_matches_reference(
         model, {"v0": normal(0, *shape)}, tolerance, tolerance, simplify=False, precision=precision
     )
+
+
+def test_a_quantized_convolution_runs_in_tiles_and_rounds_as_the_reference(capfd):
+    random = np.random.default_rng(0)
+    # Scales that are powers of two keep every sum exact.
+    constants = {"w": random.integers(-8, 8, (16, 16, 3, 3), np.int8), "s": np.float32(1 / 16), "z": np.int8(3)}
+    text = """g (float[1, 16, 6, 6] x) => (y) { q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z)
+        b = DequantizeLinear(w, s) c = Conv(a, b) y = QuantizeLinear(c, s, z) }"""
+    strop.set_log_level("info")
+    try:
+        assert_matches_reference(parse(text, constants=constants), {"x": normal(1, 1, 16, 6, 6)})
+    finally:
+        strop.set_log_level("warning")
+    assert "runs as fma" in capfd.readouterr().err
