@@ -34,6 +34,7 @@ file(GLOB_RECURSE job_sources CONFIGURE_DEPENDS src/engines/*.cc src/verify/*.cc
      src/serve/options.cc)
 add_library(strop_core STATIC ${job_sources})
 target_link_libraries(strop_core PUBLIC strop_engine)
+include(cmake/embed.cmake)
 include(cmake/python_worker.cmake)
 include(cmake/report_page.cmake)
 include(cmake/plugins.cmake)

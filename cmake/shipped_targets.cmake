@@ -1,12 +1,2 @@
 # The library carries the files of targets/, so that it needs no installed data.
-block()
-  file(GLOB paths CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/targets/*.target)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${paths})
-  foreach(path IN LISTS paths)
-    cmake_path(GET path STEM name)
-    file(READ ${path} text)
-    string(APPEND entries "{\"${name}\", R\"target(${text})target\"},\n")
-  endforeach()
-  file(CONFIGURE OUTPUT generated/shipped_targets.inc CONTENT "@entries@" @ONLY)
-  set_source_files_properties(src/targets/target.cc PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
-endblock()
+strop_embed_files(src/targets/target.cc shipped_targets.inc STEM targets/*.target)
