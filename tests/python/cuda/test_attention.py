@@ -75,8 +75,9 @@ def test_doubles():
 
 
 @slow
-def test_a_model_in_halves():
-    check([x.astype(np.float16) for x in [*operands([2], 19, 40, 24), normal(3, 40)]], "f32", TOLERANCES["f16"])
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_a_model_in_halves(precision):
+    check([x.astype(np.float16) for x in [*operands([2], 19, 40, 24), normal(3, 40)]], precision, TOLERANCES["f16"])
 
 
 @slow
@@ -93,8 +94,9 @@ def test_the_oldest_chip(monkeypatch, depth):
     check(operands([], 20, 40, depth), "f16", device=emulated_chip(monkeypatch, 75))
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", TOLERANCES["f16"]), ("float", TOLERANCES["f32"])])
-def test_heads_of_one_buffer_need_no_copies(dtype, tolerance):
+@pytest.mark.parametrize(("dtype", "precision"), [("float16", "f16"), ("float", "f32")])
+def test_heads_of_one_buffer_need_no_copies(dtype, precision):
+    tolerance = TOLERANCES[precision]
     text = f"""g ({dtype}[2, 21, 144] qkv, bool[2, 1, 1, 21] keep) => (y) {{
         q0, k0, v0 = Split<axis=2, num_outputs=3>(qkv)
         q1 = Reshape(q0, heads) k1 = Reshape(k0, heads) v1 = Reshape(v0, heads)
@@ -107,7 +109,7 @@ def test_heads_of_one_buffer_need_no_copies(dtype, tolerance):
     model = parse(text, constants=constants | {"zero": real(0), "low": real(-np.inf)}, domains={"strop": 1})
     feed = {"qkv": normal(0, 2, 21, 144).astype(real), "keep": normal(1, 2, 1, 1, 21) > 0}
     with every_candidate_checked():
-        session = assert_matches_reference(model, feed, tolerance, tolerance, simplify=False)
+        session = assert_matches_reference(model, feed, tolerance, tolerance, simplify=False, precision=precision)
     assert IS_REAL or kernels_of(session, feed) == 1
 
 

@@ -150,7 +150,7 @@ std::vector<Tiling> tilings_for(const Attention& job, const Chip& chip) {
   std::vector<Tiling> tilings = {plain, tiling(2, 32, 1), tiling(1, 32, 4), tiling(1, 32, 2)};
   // Where blocks of 64 rows would leave multiprocessors or warps idle, the warps share out the keys instead.
   if (job.blocks_of(64) < chip.multiprocessors || job.rows <= 32) {
-    std::ranges::rotate(tilings, tilings.begin() + 2);
+    std::rotate(tilings.begin(), tilings.begin() + 2, tilings.end());
     if (job.rows > 16 && job.blocks_of(32) >= chip.multiprocessors)
       tilings = {tilings[1], plain, tilings[0], tilings[3]};
   }
@@ -187,6 +187,8 @@ Option exact_option(const Planner& p, const Attention& job, const Epilogue& epil
 
 /// The type that tensor cores may take the operands in.
 std::optional<DType> half_type(const Planner& p, DType dtype) {
+  // Tensor cores round the softmax's weights, which a model in 16 bits is spared too unless its user asks.
+  if (p.precision() != Precision::kF16 && p.precision() != Precision::kBF16) return std::nullopt;
   const DType type = p.storage_type({.dtype = dtype, .narrow = true});
   return type == DType::kF16 || (type == DType::kBF16 && p.chip().capability >= 80) ? std::optional(type)
                                                                                     : std::nullopt;
