@@ -7,13 +7,6 @@ import strop
 import strop.backend
 from node_tests import FAILURES, NODE_TESTS, with_expectations
 
-# These expect f16 results that are themselves 9e-4 from the exact ones, to within 1e-3. The GPU's are 6e-4 from them.
-ROUNDED_OTHERWISE = {
-    "test_attention_4d_fp16",
-    "test_attention_4d_causal_fp16",
-    "test_attention_4d_causal_fp16_expanded",
-}
-
 
 @functools.cache
 def runs_wholly_on_the_gpu(name):
@@ -33,15 +26,13 @@ def runs_wholly_on_the_gpu(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", with_expectations())
-def test_node(name, request):
-    if name in ROUNDED_OTHERWISE:
-        request.applymarker(pytest.mark.xfail(reason="f16 is rounded at other steps", raises=AssertionError))
+def test_node(name):
     runs_wholly_on_the_gpu(name)
 
 
 @pytest.mark.slow
 def test_most_need_no_fallback():
-    passing = [name for name in NODE_TESTS if name not in FAILURES and name not in ROUNDED_OTHERWISE]
+    passing = [name for name in NODE_TESTS if name not in FAILURES]
     wholly = sum(map(runs_wholly_on_the_gpu, passing))
     print(f"{wholly} of {len(passing)} run wholly on the GPU")
     assert wholly >= 0.8 * len(passing)
