@@ -99,7 +99,7 @@ class BirdsEyeView(nn.Module):
         projected = (projections @ self.pillars).transpose(2, 3).reshape(batch, cameras, CELLS**2, len(HEIGHTS), 3)
         depth = projected[..., 2]
         points = projected[..., :2] / depth.clamp(min=NEAREST).unsqueeze(-1)
-        visible = ((depth > NEAREST) & (points.abs().amax(-1) < 1)).float()
+        visible = ((depth > NEAREST) & (points.abs().amax(-1) < 1)).to(points.dtype)
         return points, visible / visible.sum(1, keepdim=True).clamp(min=1)
 
     def forward(self, images: Tensor, projections: Tensor) -> tuple[Tensor, Tensor]:
