@@ -140,7 +140,7 @@ class HttpConnection : public Connection, public std::enable_shared_from_this<Ht
   }
 
   void read_header() {
-    if (std::exchange(idle_, false) && !surplus_) allow(limits_.transfer_seconds);
+    if (std::exchange(idle_, false)) allow(limits_.transfer_seconds);
     header_bytes_ += buffered().size();
     parse();
     header_bytes_ -= buffered().size();
